@@ -3,7 +3,6 @@
 from tachiomdb.compaction import compact
 from tachiomdb.connection import Connection, connect, validate
 from tachiomdb.cursor import Cursor
-from tachiomdb.document import Document, Encoded, Hit, Match
 from tachiomdb.errors import (
     BusyError,
     ClosedError,
@@ -15,10 +14,19 @@ from tachiomdb.errors import (
     OperationalError,
     ProgrammingError,
 )
-from tachiomdb.options import SearchSettings
-from tachiomdb.stats import Added, Compaction, Stage, Stats
 from tachiomdb.text.encoder import Encoder
 from tachiomdb.text.pretrained import DEFAULT_MODEL
+from tachiomdb.types import (
+    Added,
+    Compaction,
+    Document,
+    Encoded,
+    Hit,
+    Match,
+    SearchSettings,
+    Stage,
+    Stats,
+)
 
 __all__ = [
     "DEFAULT_MODEL",

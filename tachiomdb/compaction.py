@@ -5,8 +5,7 @@ from typing import Literal
 
 from tachiomdb.engine import rewriting
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.options import Progress
-from tachiomdb.stats import Compaction
+from tachiomdb.types import Compaction, Progress
 from tachiomdb.validation.scalars import check_choice, check_flag, check_path, check_progress
 
 

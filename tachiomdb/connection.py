@@ -8,7 +8,6 @@ from functools import partial
 from typing import Self, get_args
 
 from tachiomdb.cursor import Cursor
-from tachiomdb.document import ArrayLike, Document, Hit, Id, Match, Metadata, Where
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import checking, reading, rewriting, search, selection
 from tachiomdb.engine.client import Client
@@ -18,11 +17,24 @@ from tachiomdb.engine.report import read_stats
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.index.workers import Workers
-from tachiomdb.options import MaintenanceMode, Progress, SearchSettings, StoredAs
-from tachiomdb.stats import Added, Stats
 from tachiomdb.syncing import Sync
 from tachiomdb.text.encoder import Encoder, spans
 from tachiomdb.text.files import root_of
+from tachiomdb.types import (
+    Added,
+    ArrayLike,
+    Document,
+    Hit,
+    Id,
+    MaintenanceMode,
+    Match,
+    Metadata,
+    Progress,
+    SearchSettings,
+    Stats,
+    StoredAs,
+    Where,
+)
 from tachiomdb.validation import requests, scalars
 from tachiomdb.validation.documents import check_document, prepare_all
 from tachiomdb.validation.filters import check_where

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self
 
-from tachiomdb.document import ArrayLike, Document, Hit, Id, Where
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import selection
 from tachiomdb.engine.client import Client
@@ -13,8 +12,7 @@ from tachiomdb.engine.scoring import Stopwatch
 from tachiomdb.engine.search import search
 from tachiomdb.engine.selection import Scope
 from tachiomdb.errors import ClosedError, ProgrammingError
-from tachiomdb.options import SearchSettings
-from tachiomdb.stats import Stage
+from tachiomdb.types import ArrayLike, Document, Hit, Id, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope
 from tachiomdb.validation.scalars import check_count
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import ArrayLike, Document, Encoded
 from tachiomdb.engine.client import Client
 from tachiomdb.errors import DataError, ProgrammingError
-from tachiomdb.stats import ModelInfo
 from tachiomdb.text import pretrained
 from tachiomdb.text.encoder import Encoder, encode_windows
+from tachiomdb.types import ArrayLike, Document, Encoded, ModelInfo
 from tachiomdb.validation.documents import check_document, check_record, each_document
 from tachiomdb.validation.requests import check_query
 from tachiomdb.validation.scalars import check_string, show

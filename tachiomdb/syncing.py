@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
-from tachiomdb.document import Document, Id
 from tachiomdb.encoding import BATCH_TEXTS
 from tachiomdb.errors import DataError
-from tachiomdb.options import Progress
-from tachiomdb.stats import Added
 from tachiomdb.text import files
 from tachiomdb.text.encoder import Encoder, passages
 from tachiomdb.text.files import Section
+from tachiomdb.types import Added, Document, Id, Progress
 from tachiomdb.validation.documents import check_record
 
 if TYPE_CHECKING:

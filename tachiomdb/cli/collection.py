@@ -10,7 +10,7 @@ import numpy as np
 
 from tachiomdb import DataError, Document
 from tachiomdb.cli import tagged
-from tachiomdb.document import Id
+from tachiomdb.types import Id
 
 RECORDS = "documents.jsonl"
 NO_TOKEN = -1  # in token_ids.npy, throughout a document that has none

@@ -9,7 +9,7 @@ import click
 import tachiomdb
 from tachiomdb import DataError
 from tachiomdb.cli import common, tagged
-from tachiomdb.document import Id
+from tachiomdb.types import Id
 
 _ids = click.argument("ids", nargs=-1)
 _id_type = click.option(

@@ -9,8 +9,7 @@ import numpy as np
 
 from tachiomdb import Connection, DataError, Hit
 from tachiomdb.cli.qrels import Qrels
-from tachiomdb.document import Id
-from tachiomdb.options import Progress
+from tachiomdb.types import Id, Progress
 
 CUTOFF = 10
 _RUN_TAG = "tachiomdb"

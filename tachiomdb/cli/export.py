@@ -11,8 +11,7 @@ import numpy as np
 from tachiomdb import Connection, DataError
 from tachiomdb.cli import tagged
 from tachiomdb.cli.collection import NO_TOKEN, RECORDS
-from tachiomdb.document import Id
-from tachiomdb.options import Progress
+from tachiomdb.types import Id, Progress
 
 _LONGEST_LISTED_ID = 256  # every id in a .npy takes as much room as the longest
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tachiomdb.cli.common import printable
-from tachiomdb.options import Progress
+from tachiomdb.types import Progress
 
 
 @contextmanager

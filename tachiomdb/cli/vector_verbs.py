@@ -12,7 +12,7 @@ from tachiomdb.cli.collection import Collection, read_queries, read_text_queries
 from tachiomdb.cli.export import write_folder
 from tachiomdb.cli.progress import progress_bar
 from tachiomdb.cli.qrels import find_qrels, read_qrels
-from tachiomdb.options import StoredAs
+from tachiomdb.types import StoredAs
 
 
 def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> None:

@@ -15,12 +15,12 @@ from tachiomdb.index import postings
 from tachiomdb.index.rows import padded_width
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.kernels.layout import LENGTH_BITS
-from tachiomdb.options import Progress
 from tachiomdb.storage import fields, files, liveness, records
 from tachiomdb.storage.contents import Census, Selection, Walk
 from tachiomdb.storage.copies import copy_shape
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo
 from tachiomdb.storage.transaction import Damage
+from tachiomdb.types import Progress
 
 _ROWS_PER_READ = 1024
 

@@ -16,8 +16,8 @@ from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Prepared, Writer
 from tachiomdb.errors import BusyError, ClosedError, OperationalError, ProgrammingError
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.options import Progress, StoredAs
 from tachiomdb.storage.locks import Waiting, maintenance_lock
+from tachiomdb.types import Progress, StoredAs
 
 Result = TypeVar("Result")
 Session = ReadSession | WriteSession

@@ -12,13 +12,13 @@ from tachiomdb.engine.snapshot import Caches, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import BusyError, OperationalError
 from tachiomdb.kernels.loader import COMPILER_LOCK
-from tachiomdb.options import StoredAs
 from tachiomdb.storage import drafts, files
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.environment import FORKING, Environment
 from tachiomdb.storage.locks import Waiting, WriteLock, disown_inherited_locks
 from tachiomdb.storage.manifest import Head, Manifest
 from tachiomdb.storage.presence import Presence
+from tachiomdb.types import StoredAs
 
 Result = TypeVar("Result")
 

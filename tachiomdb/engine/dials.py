@@ -5,7 +5,7 @@ from math import ceil, sqrt
 from typing import NamedTuple
 
 from tachiomdb.kernels.layout import LANES, MAX_BEAM, WORD, Dials
-from tachiomdb.options import SearchSettings
+from tachiomdb.types import SearchSettings
 
 _SMALLEST_DEPTH = 10  # the stopping rules need this many scores to learn their errors from
 _CHEAP_TOKENS = 250_000  # a few milliseconds of exact scoring

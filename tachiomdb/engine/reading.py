@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from tachiomdb.document import Document, Id
 from tachiomdb.engine.generation import Generation
 from tachiomdb.engine.segment import Segment
 from tachiomdb.engine.snapshot import Snapshot
@@ -16,6 +15,7 @@ from tachiomdb.storage import records
 from tachiomdb.storage.copies import Copy, read_copy
 from tachiomdb.storage.manifest import SegmentInfo
 from tachiomdb.storage.transaction import Damage
+from tachiomdb.types import Document, Id
 
 
 def _decoded(snapshot: Snapshot, info: SegmentInfo, rows: np.ndarray) -> Iterator[tuple[int, Copy]]:

@@ -3,7 +3,7 @@
 from tachiomdb.engine import policy
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.snapshot import Snapshot, unindexed_rows
-from tachiomdb.stats import Stats
+from tachiomdb.types import Stats
 
 
 def read_stats(database: Database, snapshot: Snapshot) -> Stats:

@@ -20,13 +20,13 @@ from tachiomdb.index.rows import padded_width
 from tachiomdb.index.sampling import sample_size
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.layout import WORD
-from tachiomdb.stats import Compaction
 from tachiomdb.storage import drafts, files
 from tachiomdb.storage.contents import Selection, Walk
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.transaction import Damage
+from tachiomdb.types import Compaction
 
 _SLACK_BYTES = 2 << 20  # for lock files, and the pages that commits replace
 

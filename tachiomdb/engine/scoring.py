@@ -14,9 +14,9 @@ from tachiomdb.engine.vectors import pad
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
 from tachiomdb.kernels.layout import FUTILE, LANES, NARROW, SKEWED, Dials, Scratch
-from tachiomdb.options import SearchSettings
 from tachiomdb.storage import liveness
 from tachiomdb.storage.copies import rows_address
+from tachiomdb.types import SearchSettings
 
 _NO_ESTIMATES = np.empty(0)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.document import Document, Hit, Id, Match
 from tachiomdb.engine import reading
 from tachiomdb.engine.filtering import Has, Not, matching
 from tachiomdb.engine.scoring import Method, Scorer, Stopwatch
@@ -15,6 +14,7 @@ from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import liveness, records, terms
+from tachiomdb.types import Document, Hit, Id, Match
 
 _QUERIES_PER_TASK = 16
 _SPARE_FOR_GROUPS = 2  # hits asked for per group still wanted

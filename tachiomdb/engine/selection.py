@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.document import Document, Id
 from tachiomdb.engine.filtering import Filter, matching
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.storage import liveness, records
+from tachiomdb.types import Document, Id
 
 
 class Scope(NamedTuple):

@@ -7,17 +7,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from tachiomdb.document import Id
 from tachiomdb.engine.generation import Generation
 from tachiomdb.engine.plan import Plan
 from tachiomdb.engine.segment import Segment
 from tachiomdb.engine.workspace import Workspaces
-from tachiomdb.stats import ModelInfo
 from tachiomdb.storage import liveness, records
 from tachiomdb.storage.copies import CopyAddresses
 from tachiomdb.storage.fields import Run, field_code, read_stamp
 from tachiomdb.storage.manifest import Head, Manifest, read_model
 from tachiomdb.storage.transaction import Damage, SharedTransaction, Transaction
+from tachiomdb.types import Id, ModelInfo
 
 Part = TypeVar("Part", Generation, Segment)
 

@@ -9,9 +9,9 @@ from tachiomdb.index.rows import Rows, decode, padded_width
 from tachiomdb.index.tac import NO_TOKEN
 from tachiomdb.index.workers import BATCH_VALUES
 from tachiomdb.kernels.layout import paged
-from tachiomdb.options import StoredAs
 from tachiomdb.storage.copies import Copy, read_copy
 from tachiomdb.storage.transaction import Transaction
+from tachiomdb.types import StoredAs
 
 
 def pad(vectors: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tachiomdb.document import Id
 from tachiomdb.engine import limits
 from tachiomdb.engine.indexing import Built, index_rows
 from tachiomdb.engine.selection import Scope, rows_of
@@ -13,14 +12,13 @@ from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.vectors import make_copy
 from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.options import StoredAs
-from tachiomdb.stats import ModelInfo
 from tachiomdb.storage import records
 from tachiomdb.storage.copies import drop_copies
 from tachiomdb.storage.fields import Entries, entries_of
 from tachiomdb.storage.manifest import write_model
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
+from tachiomdb.types import Id, ModelInfo, StoredAs
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tachiomdb.options import Progress, silent
+from tachiomdb.types import Progress, silent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -13,7 +13,7 @@ from langchain_core.vectorstores import VectorStore
 
 import tachiomdb
 from tachiomdb import Encoder, Hit
-from tachiomdb.document import Id, Where
+from tachiomdb.types import Id, Where
 
 Model = Embeddings | Encoder | str | None
 

@@ -10,7 +10,7 @@ from pylate.indexes.base import Base
 
 import tachiomdb
 from tachiomdb import DataError, Document, IntegrityError
-from tachiomdb.document import ArrayLike, Id
+from tachiomdb.types import ArrayLike, Id
 
 
 def _as_batch(embeddings: Any) -> Any:

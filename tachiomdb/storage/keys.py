@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tachiomdb.document import Id
+from tachiomdb.types import Id
 
 FORMAT = b"F"
 HEAD = b"H"

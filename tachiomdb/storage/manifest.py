@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tachiomdb.options import StoredAs
-from tachiomdb.stats import ModelInfo
 from tachiomdb.storage import keys
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import Transaction
+from tachiomdb.types import ModelInfo, StoredAs
 
 
 @dataclass

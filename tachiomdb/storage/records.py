@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import zstandard
 
-from tachiomdb.document import Id
 from tachiomdb.storage import fields, keys, liveness
 from tachiomdb.storage.fields import Entries
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import Transaction
+from tachiomdb.types import Id
 
 _PLAIN, _COMPRESSED = b"\0", b"\1"
 _WORTH_COMPRESSING = 256

@@ -7,8 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tachiomdb.document import ArrayLike, Encoded
 from tachiomdb.errors import DataError
+from tachiomdb.types import ArrayLike, Encoded
 
 _PASSAGE_CHARACTERS = 1000  # for an encoder that states no length
 

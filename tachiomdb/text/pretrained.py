@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import Encoded
 from tachiomdb.errors import OperationalError, ProgrammingError
-from tachiomdb.stats import ModelInfo
 from tachiomdb.text.encoder import Token
+from tachiomdb.types import Encoded, ModelInfo
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 _PROBE = "The same model gives this sentence the same vectors."

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tachiomdb.document import Document
 from tachiomdb.engine.writer import Prepared, prepare
 from tachiomdb.errors import DataError
-from tachiomdb.options import StoredAs
 from tachiomdb.storage.records import Record
+from tachiomdb.types import Document, StoredAs
 from tachiomdb.validation.metadata import check_metadata
 from tachiomdb.validation.scalars import MAX_TEXT, check_id, check_string
 from tachiomdb.validation.vectors import check_token_ids, check_vectors

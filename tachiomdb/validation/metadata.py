@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import Id
 from tachiomdb.errors import DataError
+from tachiomdb.types import Id
 from tachiomdb.validation.scalars import MAX_INTEGER_BITS, MAX_TEXT, check_string, is_integer, show
 
 MAX_NESTING = 64

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import ArrayLike, Id
 from tachiomdb.engine.scoring import Method
 from tachiomdb.engine.search import Request
 from tachiomdb.engine.selection import Scope
 from tachiomdb.errors import DataError
-from tachiomdb.options import SearchSettings
+from tachiomdb.types import ArrayLike, Id, SearchSettings
 from tachiomdb.validation.filters import check_field, check_where
 from tachiomdb.validation.scalars import check_count, check_flag, check_id, check_number
 from tachiomdb.validation.vectors import check_vectors

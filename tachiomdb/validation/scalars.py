@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import Id
 from tachiomdb.errors import DataError
-from tachiomdb.options import Progress, silent
+from tachiomdb.types import Id, Progress, silent
 
 MAX_ID_LENGTH = 1 << 16
 MAX_INTEGER_BITS = 4096

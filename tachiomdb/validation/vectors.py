@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.document import ArrayLike
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import plain_peak
+from tachiomdb.types import ArrayLike
 
 MAX_DIMENSION = 4096
 MAX_TOKENS = 1 << 20  # in one document or query
