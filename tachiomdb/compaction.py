@@ -3,7 +3,7 @@
 import os
 from typing import Literal
 
-from tachiomdb.engine import rewriting
+from tachiomdb.engine.offline import rewriting
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.types import Compaction, Progress
 from tachiomdb.validation.scalars import check_choice, check_flag, check_path, check_progress

@@ -9,11 +9,13 @@ from typing import Self, get_args
 
 from tachiomdb.cursor import Cursor
 from tachiomdb.encoding import Encoding
-from tachiomdb.engine import checking, reading, rewriting, search, selection
+from tachiomdb.engine import reading
 from tachiomdb.engine.client import Client
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.maintenance import Maintenance
-from tachiomdb.engine.report import read_stats
+from tachiomdb.engine.maintenance.report import read_stats
+from tachiomdb.engine.maintenance.runner import Maintenance
+from tachiomdb.engine.offline import checking, rewriting
+from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.index.workers import Workers
@@ -247,13 +249,13 @@ class Connection:
         shared, own = requests.check_scopes(ids, where, len(given))
         checked = self._encoding.queries(given, [f"query {n}" for n in range(len(given))])
         return self._client.read(
-            lambda snapshot: search.search_many(snapshot, checked, shared, own, request, threads)
+            lambda snapshot: pipeline.search_many(snapshot, checked, shared, own, request, threads)
         )
 
     def explain(self, query: ArrayLike, id: Id) -> list[Match]:
         """Each query token's best row of a document. The scores add up to the document's."""
         document_id, vectors = scalars.check_id(id), self._encoding.query(query)
-        document, matches = self._client.read(lambda s: search.explain(s, vectors, document_id))
+        document, matches = self._client.read(lambda s: pipeline.explain(s, vectors, document_id))
         if document.text is None or document.token_ids is None or not self._encoding.available():
             return matches
         places = spans(self._encoding.encoder(), document.text, document.token_ids)

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any, Self
 
 from tachiomdb.encoding import Encoding
-from tachiomdb.engine import selection
 from tachiomdb.engine.client import Client
-from tachiomdb.engine.scoring import Stopwatch
-from tachiomdb.engine.search import search
-from tachiomdb.engine.selection import Scope
+from tachiomdb.engine.search import selection
+from tachiomdb.engine.search.pipeline import search
+from tachiomdb.engine.search.selection import Scope
+from tachiomdb.engine.search.semantic import Stopwatch
 from tachiomdb.errors import ClosedError, ProgrammingError
 from tachiomdb.types import ArrayLike, Document, Hit, Id, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope

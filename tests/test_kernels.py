@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tachiomdb.engine.vectors import make_copy, to_floats
+from tachiomdb.engine.parts.vectors import make_copy, to_floats
 from tachiomdb.index import postings
 from tachiomdb.index.graph import build_graph
 from tachiomdb.index.pq import Codebook

@@ -11,8 +11,9 @@ from oracle import Language, as_truth, eventually, recall
 
 import tachiomdb
 from tachiomdb import BusyError
-from tachiomdb.engine import background, limits, maintenance, sample
-from tachiomdb.engine.maintenance import Maintenance
+from tachiomdb.engine import limits
+from tachiomdb.engine.maintenance import background, runner, sample
+from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.storage.transaction import Transaction
 
 

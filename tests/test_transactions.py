@@ -14,8 +14,8 @@ from tachiomdb import (
     OperationalError,
     ProgrammingError,
 )
-from tachiomdb.engine import scoring
-from tachiomdb.engine.segment import SegmentWriter
+from tachiomdb.engine.parts.segment import SegmentWriter
+from tachiomdb.engine.search import semantic
 from tachiomdb.storage import fields
 
 EYE = np.eye(4, dtype=np.float32)
@@ -193,9 +193,9 @@ def test_a_signal_handler_may_close_during_a_search(con, language, monkeypatch, 
         return rescore(*args)
 
     con.insert_many(language.documents(20, tokens=200))
-    query, rescore, found = language.query(), scoring.rescore, None
+    query, rescore, found = language.query(), semantic.rescore, None
     expected = con.search(query).fetchall()
-    monkeypatch.setattr(scoring, "rescore", rescore_after_handler)
+    monkeypatch.setattr(semantic, "rescore", rescore_after_handler)
     with suppress(ClosedError), getattr(con, block)():
         found = con.search_many([query])
     assert found == [expected]

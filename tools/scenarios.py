@@ -16,7 +16,7 @@ import numpy as np
 import tachiomdb
 from tachiomdb import Connection, Document
 from tachiomdb.engine import limits
-from tachiomdb.engine.maintenance import first_leftover
+from tachiomdb.engine.maintenance.runner import first_leftover
 
 NAME, BACKUP = "trial.tdb", "backup.tdb"
 FORK = multiprocessing.get_context("fork")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from tachiomdb.engine import loading
-from tachiomdb.engine.background import Background
 from tachiomdb.engine.database import Database, Lease, waiting_up_to
-from tachiomdb.engine.maintenance import Maintenance
+from tachiomdb.engine.maintenance import loading
+from tachiomdb.engine.maintenance.background import Background
+from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.sessions import ReadSession, Task, WriteSession
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Prepared, Writer

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tachiomdb.engine import limits
-from tachiomdb.engine.generation import Generation
-from tachiomdb.engine.policy import Piece, pieces_of
-from tachiomdb.engine.segment import CodedRows, Segment, SegmentWriter
+from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.pieces import Piece, pieces_of
+from tachiomdb.engine.parts.segment import CodedRows, Segment, SegmentWriter
+from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.engine.vectors import Batch, read_batch, to_floats, to_tokens
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import SegmentInfo

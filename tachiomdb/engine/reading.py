@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tachiomdb.engine.generation import Generation
-from tachiomdb.engine.segment import Segment
+from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.segment import Segment
+from tachiomdb.engine.parts.vectors import make_copy, to_floats
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.engine.vectors import make_copy, to_floats
 from tachiomdb.index.rows import starts_of
 from tachiomdb.index.workers import BATCH_VALUES
 from tachiomdb.storage import records

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from tachiomdb.engine.generation import Generation
-from tachiomdb.engine.plan import Plan
-from tachiomdb.engine.segment import Segment
+from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.pieces import unindexed_rows
+from tachiomdb.engine.parts.plan import Plan
+from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.workspace import Workspaces
 from tachiomdb.storage import liveness, records
 from tachiomdb.storage.copies import CopyAddresses
@@ -49,14 +50,6 @@ class Caches:
     def keep_only(self, manifest: Manifest) -> None:
         for number in set(self.parts.copy()) - manifest.parts():
             self.parts.pop(number, None)
-
-
-def unindexed_rows(live: np.ndarray, manifest: Manifest, end_row: int) -> np.ndarray:
-    """The rows int64 [*] of the bitmap `live` that lie between and after the segments."""
-    firsts = [0, *(segment.end_row for segment in manifest.segments)]
-    ends = [*(segment.first_row for segment in manifest.segments), end_row]
-    gaps = [liveness.rows_in(live, a, b) for a, b in zip(firsts, ends, strict=True) if a < b]
-    return np.concatenate([np.empty(0, np.int64), *gaps])
 
 
 class Snapshot:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tachiomdb.engine import limits
 from tachiomdb.engine.indexing import Built, index_rows
-from tachiomdb.engine.selection import Scope, rows_of
+from tachiomdb.engine.parts.vectors import make_copy
+from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.engine.vectors import make_copy
 from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import records

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.engine.filtering import All, Filter, Has, Not, Some
+from tachiomdb.engine.search.filters import All, Filter, Has, Not, Some
 from tachiomdb.errors import DataError
 from tachiomdb.storage import terms
 from tachiomdb.storage.terms import Span

@@ -1,8 +1,9 @@
 """Reading a database's statistics."""
 
-from tachiomdb.engine import policy
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.snapshot import Snapshot, unindexed_rows
+from tachiomdb.engine.maintenance import policy
+from tachiomdb.engine.parts.pieces import unindexed_rows
+from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.types import Stats
 
 

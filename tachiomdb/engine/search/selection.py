@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.engine.filtering import Filter, matching
+from tachiomdb.engine.search.filters import Filter, matching
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.storage import liveness, records
 from tachiomdb.types import Document, Id

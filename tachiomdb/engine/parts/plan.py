@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tachiomdb.engine.generation import Generation
-from tachiomdb.engine.segment import Segment
+from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.index.coding import LENGTH_STEPS
 from tachiomdb.index.rows import Rows, starts_of
 from tachiomdb.kernels.layout import LANES, LOW_HALF, SEGMENT, Capacity, Centroids, Index

@@ -7,12 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from tachiomdb.engine import limits, policy
-from tachiomdb.engine.checking import check_contents
+from tachiomdb.engine import limits
 from tachiomdb.engine.database import Database, waiting_up_to
-from tachiomdb.engine.generation import Generation, write_generation
 from tachiomdb.engine.indexing import Read, index_rows
-from tachiomdb.engine.sample import train_on
+from tachiomdb.engine.maintenance import policy
+from tachiomdb.engine.maintenance.sample import train_on
+from tachiomdb.engine.offline.checking import check_contents
+from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sessions import ReadSession
 from tachiomdb.engine.snapshot import Caches, Snapshot
 from tachiomdb.errors import DatabaseError, DataError, OperationalError

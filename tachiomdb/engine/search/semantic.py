@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tachiomdb.engine import limits
-from tachiomdb.engine.dials import Shape, Stages, choose_stages, widened
-from tachiomdb.engine.plan import Plan
+from tachiomdb.engine.parts.plan import Plan
+from tachiomdb.engine.parts.vectors import pad
 from tachiomdb.engine.reading import copies_of
+from tachiomdb.engine.search.tuning import Shape, Stages, choose_stages, widened
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.engine.vectors import pad
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
 from tachiomdb.kernels.layout import FUTILE, LANES, NARROW, SKEWED, Dials, Scratch

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tachiomdb.engine import limits
-from tachiomdb.engine.maintenance import Maintenance
+from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.writer import Prepared, Writer, check_dimension
 from tachiomdb.errors import DataError
 

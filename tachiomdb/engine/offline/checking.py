@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.generation import Generation
 from tachiomdb.engine.indexing import Read
-from tachiomdb.engine.segment import Segment
+from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.pieces import unindexed_rows
+from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.sessions import ReadSession
-from tachiomdb.engine.snapshot import Snapshot, unindexed_rows
+from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.index import postings
 from tachiomdb.index.rows import padded_width
 from tachiomdb.index.workers import BATCH_VALUES, Workers

@@ -8,7 +8,7 @@ import time
 from weakref import WeakSet
 
 from tachiomdb.engine.database import Database, Lease
-from tachiomdb.engine.maintenance import Maintenance, first_leftover, tasks_due
+from tachiomdb.engine.maintenance.runner import Maintenance, first_leftover, tasks_due
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage.locks import Waiting, maintenance_lock
 

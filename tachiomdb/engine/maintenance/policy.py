@@ -7,44 +7,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tachiomdb.engine import limits
+from tachiomdb.engine.parts.pieces import Piece, pieces_of
 from tachiomdb.errors import ProgrammingError
-from tachiomdb.storage import liveness
-from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo
+from tachiomdb.storage.manifest import Head, Manifest
 
 _LEAST_DRIFT = 1 / 16  # before a large side table counts, which keeps the total cost linear
-
-
-class Piece(NamedTuple):
-    """A segment, or the unindexed rows between two."""
-
-    first_row: int
-    end_row: int
-    documents: int  # live now
-    segment: SegmentInfo | None
-
-    @property
-    def tokens(self) -> float:
-        """About how many of a segment's tokens are live."""
-        return self.segment.tokens * self.documents / self.segment.documents if self.segment else 0
 
 
 class Task(NamedTuple):
     kind: Literal["train", "index", "merge"]
     first_row: int = 0
     end_row: int = 0
-
-
-def pieces_of(manifest: Manifest, live: np.ndarray, first_row: int, end_row: int) -> list[Piece]:
-    """The segments of a range of rows and, where they hold live rows, the gaps between them."""
-    spans: list[tuple[int, int, SegmentInfo | None]] = []
-    for segment in manifest.segments:
-        if first_row <= segment.first_row < end_row:
-            spans += [(first_row, segment.first_row, None)]
-            spans += [(segment.first_row, segment.end_row, segment)]
-            first_row = segment.end_row
-    spans.append((first_row, end_row, None))
-    pieces = (Piece(a, b, len(liveness.rows_in(live, a, b)), s) for a, b, s in spans if a < b)
-    return [piece for piece in pieces if piece.segment or piece.documents]
 
 
 def drift(head: Head, manifest: Manifest) -> float:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from tachiomdb.engine import limits, policy
+from tachiomdb.engine import limits
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.generation import write_generation
 from tachiomdb.engine.indexing import index_rows
-from tachiomdb.engine.policy import Task
-from tachiomdb.engine.sample import train_on
+from tachiomdb.engine.maintenance import policy
+from tachiomdb.engine.maintenance.policy import Task
+from tachiomdb.engine.maintenance.sample import train_on
+from tachiomdb.engine.parts.generation import write_generation
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.index.workers import Workers

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tachiomdb.engine import reading
-from tachiomdb.engine.filtering import Has, Not, matching
-from tachiomdb.engine.scoring import Method, Scorer, Stopwatch
-from tachiomdb.engine.selection import Scope, select
+from tachiomdb.engine.search.filters import Has, Not, matching
+from tachiomdb.engine.search.selection import Scope, select
+from tachiomdb.engine.search.semantic import Method, Scorer, Stopwatch
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
 from tachiomdb.index.workers import Workers, available_cores

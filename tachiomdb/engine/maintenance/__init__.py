@@ -1,0 +1,1 @@
+"""Keeping the index up to date while the database is in use."""

@@ -1,0 +1,1 @@
+"""Work on the file as a whole: checking, backup and compaction."""

@@ -1,0 +1,1 @@
+"""Answering a query: choosing the documents, scoring them, and fetching the hits."""
