@@ -3,6 +3,8 @@
 from tachiomdb.compaction import compact
 from tachiomdb.connection import Connection, connect, validate
 from tachiomdb.cursor import Cursor
+from tachiomdb.encoders.encoder import Encoder
+from tachiomdb.encoders.pretrained import DEFAULT_MODEL
 from tachiomdb.errors import (
     BusyError,
     ClosedError,
@@ -14,8 +16,6 @@ from tachiomdb.errors import (
     OperationalError,
     ProgrammingError,
 )
-from tachiomdb.text.encoder import Encoder
-from tachiomdb.text.pretrained import DEFAULT_MODEL
 from tachiomdb.types import (
     Added,
     Compaction,

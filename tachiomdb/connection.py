@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self, get_args
 
 from tachiomdb.cursor import Cursor
+from tachiomdb.encoders.encoder import Encoder, spans
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import reading
 from tachiomdb.engine.client import Client
@@ -19,9 +20,8 @@ from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.index.workers import Workers
-from tachiomdb.syncing import Sync
-from tachiomdb.text.encoder import Encoder, spans
-from tachiomdb.text.files import root_of
+from tachiomdb.ingest.files import root_of
+from tachiomdb.ingest.syncing import Sync
 from tachiomdb.types import (
     Added,
     ArrayLike,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tachiomdb.encoders import pretrained
+from tachiomdb.encoders.encoder import Encoder, encode_windows
 from tachiomdb.engine.client import Client
 from tachiomdb.errors import DataError, ProgrammingError
-from tachiomdb.text import pretrained
-from tachiomdb.text.encoder import Encoder, encode_windows
 from tachiomdb.types import ArrayLike, Document, Encoded, ModelInfo
 from tachiomdb.validation.documents import check_document, check_record, each_document
 from tachiomdb.validation.requests import check_query

@@ -7,8 +7,8 @@ from oracle import Language, WordEncoder
 
 import tachiomdb
 from tachiomdb.cli import main
+from tachiomdb.encoders import pretrained
 from tachiomdb.engine import limits
-from tachiomdb.text import pretrained
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tachiomdb.errors import DataError
-from tachiomdb.text import tables
+from tachiomdb.ingest import tables
 
 _ONE_A_LINE = "JSON Lines has one whole object on each line"
 

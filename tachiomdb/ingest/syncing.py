@@ -9,20 +9,18 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
+from tachiomdb.encoders.encoder import Encoder, passages
 from tachiomdb.encoding import BATCH_TEXTS
 from tachiomdb.errors import DataError
-from tachiomdb.text import files
-from tachiomdb.text.encoder import Encoder, passages
-from tachiomdb.text.files import Section
+from tachiomdb.ingest import files
+from tachiomdb.ingest.files import Section
+from tachiomdb.ingest.store import Store
 from tachiomdb.types import Added, Document, Id, Progress
 from tachiomdb.validation.documents import check_record
-
-if TYPE_CHECKING:
-    from tachiomdb.connection import Connection
 
 _OWN_FIELDS = ("source", "line", "page", "fingerprint")
 
@@ -57,7 +55,7 @@ class _IdTaken(Exception):
 
 
 class Sync:
-    def __init__(self, con: "Connection", encoder: Callable[[], Encoder], report: Progress) -> None:
+    def __init__(self, con: Store, encoder: Callable[[], Encoder], report: Progress) -> None:
         self._con, self._encoder, self._report = con, encoder, report
         self._may_postpone = True
 

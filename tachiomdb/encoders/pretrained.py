@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tachiomdb.encoders.encoder import Token
 from tachiomdb.errors import OperationalError, ProgrammingError
-from tachiomdb.text.encoder import Token
 from tachiomdb.types import Encoded, ModelInfo
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"

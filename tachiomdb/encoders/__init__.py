@@ -1,0 +1,1 @@
+"""Turning text into vectors. Nothing here knows of the database."""

@@ -1,0 +1,1 @@
+"""Reading files, and keeping their passages in step with them."""

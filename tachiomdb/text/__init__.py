@@ -1,1 +1,0 @@
-"""Text: encoders, splitting, and reading files. It knows nothing of the database."""
