@@ -1,4 +1,4 @@
-"""A seeded, quick slice of tools/crash_campaign.py. Its trials raise on any violation."""
+"""A seeded, quick slice of tools/campaign/crash_campaign.py. Its trials raise on any violation."""
 
 import crashes
 import damage
