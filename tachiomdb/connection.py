@@ -11,12 +11,12 @@ from tachiomdb.cursor import Cursor
 from tachiomdb.encoders.encoder import Encoder, spans
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import reading
-from tachiomdb.engine.client import Client
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.maintenance.report import read_stats
 from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.offline import checking, rewriting
 from tachiomdb.engine.search import pipeline, selection
+from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.index.workers import Workers
@@ -67,15 +67,17 @@ def connect(
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
     timeout = scalars.check_timeout(timeout)
     encoding = Encoding(model, name, readonly)
-    client = Client(name, readonly, vectors or "int8", maintenance == "background", timeout)
+    transactions = Transactions(
+        name, readonly, vectors or "int8", maintenance == "background", timeout
+    )
     try:
-        head = client.read(lambda snapshot: snapshot.head)
+        head = transactions.read(lambda snapshot: snapshot.head)
         if vectors not in (None, head.vectors):
             raise ProgrammingError(f"{name!r} stores vectors as {head.vectors}, not {vectors}")
-        encoding.attach(client)
-        return Connection(client, head.stored_as, encoding)
+        encoding.attach(transactions)
+        return Connection(transactions, head.stored_as, encoding)
     except BaseException:
-        client.discard()
+        transactions.discard()
         raise
 
 
@@ -87,9 +89,9 @@ def validate(document: Document) -> None:
 class Connection:
     """Made by `connect`. Threads may share it. Outside a transaction each write commits durably."""
 
-    def __init__(self, client: Client, stored_as: StoredAs, encoding: Encoding) -> None:
-        self._client, self._stored_as, self._encoding = client, stored_as, encoding
-        weakref.finalize(self, client.discard).atexit = False
+    def __init__(self, transactions: Transactions, stored_as: StoredAs, encoding: Encoding) -> None:
+        self._transactions, self._stored_as, self._encoding = transactions, stored_as, encoding
+        weakref.finalize(self, transactions.discard).atexit = False
 
     # Writing
 
@@ -98,7 +100,7 @@ class Connection:
 
     def encode(self, docs: Iterable[Document]) -> list[Document]:
         """The documents, with the model's vectors for those that have only text."""
-        self._client.check_open()
+        self._transactions.check_open()
         return list(self._encoding.documents(docs))
 
     def insert(
@@ -130,11 +132,11 @@ class Connection:
 
     def insert_many(self, docs: Iterable[Document]) -> None:
         """Insert all of the documents or none."""
-        self._client.add(self._prepared(docs), replace=False)
+        self._transactions.add(self._prepared(docs), replace=False)
 
     def upsert_many(self, docs: Iterable[Document]) -> None:
         """Upsert all of the documents or none."""
-        self._client.add(self._prepared(docs), replace=True)
+        self._transactions.add(self._prepared(docs), replace=True)
 
     def load(self, docs: Iterable[Document], *, progress: Progress | None = None) -> int:
         """Upsert any number of documents in bounded memory, and index them; return how many.
@@ -143,20 +145,20 @@ class Connection:
         """
         total = len(docs) if isinstance(docs, Sized) else None
         prepared = self._prepared(docs)
-        return self._client.load(prepared, total, scalars.check_progress(progress))
+        return self._transactions.load(prepared, total, scalars.check_progress(progress))
 
     def update(self, id: Id, *, metadata: Metadata | None) -> None:
         """Replace a document's metadata. An unknown id raises `IntegrityError`."""
         document_id = scalars.check_id(id)
         checked = check_metadata(metadata, document_id)
-        self._client.write(lambda writer: writer.update(document_id, checked))
+        self._transactions.write(lambda writer: writer.update(document_id, checked))
 
     def delete(self, ids: Id | Iterable[Id] | None = None, *, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and match the filter; return how many."""
         scope = requests.check_scope(ids, where)
         if scope.where is None and (ids is None or where is not None):
             raise DataError("delete needs the ids of the documents, or a where that is not empty")
-        return self._client.write(lambda writer: writer.delete(scope))
+        return self._transactions.write(lambda writer: writer.delete(scope))
 
     def add(
         self,
@@ -171,7 +173,7 @@ class Connection:
         """
         named = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
         roots = [root_of(scalars.check_path(path)) for path in named]
-        self._client.check_may_commit("add")
+        self._transactions.check_may_commit("add")
         if not self._encoding.available():
             self._encoding.encoder()  # which says why not
         sync = Sync(self, self._encoding.encoder, scalars.check_progress(progress))
@@ -182,25 +184,25 @@ class Connection:
     def get(self, id: Id) -> Document | None:
         """The document, with its vectors as stored, or None."""
         document_id = scalars.check_id(id)
-        return self._client.read(lambda snapshot: reading.get(snapshot, document_id))
+        return self._transactions.read(lambda snapshot: reading.get(snapshot, document_id))
 
     def __contains__(self, id: Id) -> bool:
         document_id = scalars.check_id(id)
-        return self._client.read(lambda snapshot: snapshot.contains(document_id))
+        return self._transactions.read(lambda snapshot: snapshot.contains(document_id))
 
     def __len__(self) -> int:
-        return self._client.read(lambda snapshot: snapshot.head.documents)
+        return self._transactions.read(lambda snapshot: snapshot.head.documents)
 
     def __bool__(self) -> bool:
         return True  # not by its length: an empty database is still a connection
 
     def count(self, where: Where | None = None) -> int:
         """How many documents match a filter."""
-        return self._client.read(partial(selection.count, where=check_where(where)))
+        return self._transactions.read(partial(selection.count, where=check_where(where)))
 
     def cursor(self) -> Cursor:
-        self._client.check_open()
-        return Cursor(self, self._client, self._encoding)
+        self._transactions.check_open()
+        return Cursor(self, self._transactions, self._encoding)
 
     def search(
         self,
@@ -215,7 +217,7 @@ class Connection:
         settings: SearchSettings | None = None,
     ) -> Cursor:
         """`Cursor.search` on a new cursor."""
-        return Cursor(self, self._client, self._encoding).search(
+        return Cursor(self, self._transactions, self._encoding).search(
             query,
             k,
             where=where,
@@ -248,14 +250,16 @@ class Connection:
         given = requests.each_query(queries)
         shared, own = requests.check_scopes(ids, where, len(given))
         checked = self._encoding.queries(given, [f"query {n}" for n in range(len(given))])
-        return self._client.read(
+        return self._transactions.read(
             lambda snapshot: pipeline.search_many(snapshot, checked, shared, own, request, threads)
         )
 
     def explain(self, query: ArrayLike, id: Id) -> list[Match]:
         """Each query token's best row of a document. The scores add up to the document's."""
         document_id, vectors = scalars.check_id(id), self._encoding.query(query)
-        document, matches = self._client.read(lambda s: pipeline.explain(s, vectors, document_id))
+        document, matches = self._transactions.read(
+            lambda s: pipeline.explain(s, vectors, document_id)
+        )
         if document.text is None or document.token_ids is None or not self._encoding.available():
             return matches
         places = spans(self._encoding.encoder(), document.text, document.token_ids)
@@ -263,7 +267,7 @@ class Connection:
 
     def encode_query(self, text: str) -> ArrayLike:
         """A query's vectors [tokens, dim], to search and explain with several times."""
-        self._client.check_open()
+        self._transactions.check_open()
         return self._encoding.query(text)
 
     def scan(self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None) -> Cursor:
@@ -271,46 +275,50 @@ class Connection:
         return self.cursor().scan(where, ids=ids)
 
     def stats(self) -> Stats:
-        return self._client.read(partial(read_stats, self._client.database))
+        return self._transactions.read(partial(read_stats, self._transactions.database))
 
     # Transactions
 
     def transaction(self) -> AbstractContextManager[None]:
         """A block that commits as it ends, or rolls back if it raises. Nested, a savepoint."""
-        return self._client.transaction()
+        return self._transactions.transaction()
 
     def snapshot(self) -> AbstractContextManager[None]:
         """A block in which every read sees one state."""
-        return self._client.snapshot()
+        return self._transactions.snapshot()
 
     def begin(self) -> None:
         """Open a transaction that lasts until `commit` or `rollback`."""
-        self._client.begin()
+        self._transactions.begin()
 
     def commit(self) -> None:
-        self._client.end(commit=True)
+        self._transactions.end(commit=True)
 
     def rollback(self) -> None:
-        self._client.end(commit=False)
+        self._transactions.end(commit=False)
 
     @property
     def in_transaction(self) -> bool:
         """Whether the calling thread and task has a transaction open."""
-        return self._client.in_transaction
+        return self._transactions.in_transaction
 
     # Maintenance and closing
 
     def maintain(self, *, progress: Progress | None = None) -> None:
         """Do the training, indexing and merging that is due."""
-        self._client.maintain("maintain", Maintenance.catch_up, scalars.check_progress(progress))
+        self._transactions.maintain(
+            "maintain", Maintenance.catch_up, scalars.check_progress(progress)
+        )
 
     def recluster(self, *, progress: Progress | None = None) -> None:
         """Train new centroids now, and return once every document is indexed under them."""
-        self._client.maintain("recluster", Maintenance.recluster, scalars.check_progress(progress))
+        self._transactions.maintain(
+            "recluster", Maintenance.recluster, scalars.check_progress(progress)
+        )
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify the whole file, and raise `DatabaseError` if it is damaged."""
-        self._client.read_whole("check", checking.check, scalars.check_progress(progress))
+        self._transactions.read_whole("check", checking.check, scalars.check_progress(progress))
 
     def backup(
         self, path: PathLike, *, overwrite: bool = False, progress: Progress | None = None
@@ -322,19 +330,19 @@ class Connection:
         target, replace = scalars.check_path(path), scalars.check_flag("overwrite", overwrite)
 
         def work(database: Database, workers: Workers) -> None:
-            rewriting.backup(database, target, replace, self._client.timeout, workers)
+            rewriting.backup(database, target, replace, self._transactions.timeout, workers)
 
-        self._client.read_whole("backup", work, scalars.check_progress(progress))
+        self._transactions.read_whole("backup", work, scalars.check_progress(progress))
 
     def close(self, wait: bool = True) -> None:
         """Let background maintenance go on for up to `timeout` or, without `wait`, abandon it.
 
         An open transaction is rolled back, and raises `ProgrammingError`.
         """
-        self._client.close(wait)
+        self._transactions.close(wait)
 
     def __enter__(self) -> Self:
-        self._client.check_open()
+        self._transactions.check_open()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

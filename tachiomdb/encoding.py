@@ -9,7 +9,7 @@ import numpy as np
 
 from tachiomdb.encoders import pretrained
 from tachiomdb.encoders.encoder import Encoder, encode_windows
-from tachiomdb.engine.client import Client
+from tachiomdb.engine.transactions import Transactions
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.types import ArrayLike, Document, Encoded, ModelInfo
 from tachiomdb.validation.documents import check_document, check_record, each_document
@@ -32,7 +32,7 @@ class Encoding:
     """A model that the file records already is loaded only when there is text to encode."""
 
     def __init__(self, model: Any, path: str, readonly: bool) -> None:
-        self._client: Client | None = None
+        self._transactions: Transactions | None = None
         self._info: ModelInfo | None = None
         self._encoder: Encoder | None = None
         self._loading = threading.Lock()
@@ -51,16 +51,16 @@ class Encoding:
                 f"encode_queries, not {show(model)}"
             )
 
-    def attach(self, client: Client) -> None:
+    def attach(self, transactions: Transactions) -> None:
         """Agree with the file on the model, recording it if the file has none."""
-        self._client = client
+        self._transactions = transactions
         if self._info is None:
             return
         recorded = self._recorded()
-        if recorded is None and client.may_write:
+        if recorded is None and transactions.may_write:
             ((probe, *_),) = encode_windows(self.encoder(), ["dimension"], is_query=False)
             dimension, info = check_query(probe.vectors, "the model's output").shape[1], self._info
-            recorded = client.write(lambda writer: writer.record_model(info, dimension))
+            recorded = transactions.write(lambda writer: writer.record_model(info, dimension))
         if recorded is not None:
             if recorded.name != self._info.name:
                 raise ProgrammingError(
@@ -70,7 +70,11 @@ class Encoding:
             self._info = recorded
 
     def _recorded(self) -> ModelInfo | None:
-        return self._client.read(lambda snapshot: snapshot.model()) if self._client else None
+        return (
+            self._transactions.read(lambda snapshot: snapshot.model())
+            if self._transactions
+            else None
+        )
 
     def available(self) -> bool:
         info = None if self._encoder else self._info or self._recorded()

@@ -39,7 +39,7 @@ def test_a_contradiction_is_named_and_never_copied(path, language, small_limits,
     with tachiomdb.connect(path, maintenance="manual") as con:
         con.load(d._replace(metadata={"n": d.id}) for d in language.documents(60))
         con.check()
-        con._client.write(FAULTS[named])
+        con._transactions.write(FAULTS[named])
         for call in (con.check, lambda: con.backup(path.with_name("backup"))):
             with pytest.raises(DatabaseError, match=f"test.tdb' is damaged: .*{named}"):
                 call()

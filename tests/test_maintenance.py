@@ -23,7 +23,7 @@ def one_by_one(con, documents):
 
 
 def leftover(con):
-    return con._client.read(runner.first_leftover)
+    return con._transactions.read(runner.first_leftover)
 
 
 def test_manual_mode_waits_for_maintain(con, language, small_limits):

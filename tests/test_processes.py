@@ -134,7 +134,7 @@ def test_a_child_leaves_the_parents_snapshot_alone(con, language):
     def child():
         with pytest.raises(ProgrammingError, match="snapshot has ended"):
             con.search(query)
-        with tachiomdb.connect(con._client.database.environment.path) as own:
+        with tachiomdb.connect(con._transactions.database.environment.path) as own:
             for _ in range(5):
                 own.upsert_many(language.documents(50, tokens=100))
 

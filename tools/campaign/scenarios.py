@@ -160,7 +160,7 @@ def verify(job: Job) -> None:
         commit(con, commits)
         con.maintain()
         _commits_in(con, {commits + 1})
-        assert con._client.read(first_leftover) is None
+        assert con._transactions.read(first_leftover) is None
         if had_backup_draft:
             job.back_up(con)
     strays = [name for name in os.listdir(job.path.parent) if not name.startswith((NAME, BACKUP))]

@@ -31,7 +31,7 @@ def _caller() -> tuple[threading.Thread, Task]:
     return threading.current_thread(), asyncio.current_task(loop) if loop else None
 
 
-class Client:
+class Transactions:
     def __init__(
         self, path: str, readonly: bool, stored_as: StoredAs, background: bool, timeout: float
     ) -> None:
