@@ -8,7 +8,7 @@ from functools import partial
 from typing import Self, get_args
 
 from tachiomdb.cursor import Cursor
-from tachiomdb.encoders.encoder import Encoder, spans
+from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import reading
 from tachiomdb.engine.database import Database
@@ -260,9 +260,7 @@ class Connection:
         document, matches = self._transactions.read(
             lambda s: pipeline.explain(s, vectors, document_id)
         )
-        if document.text is None or document.token_ids is None or not self._encoding.available():
-            return matches
-        places = spans(self._encoding.encoder(), document.text, document.token_ids)
+        places = self._encoding.spans(document)
         return [match._replace(span=places[match.row]) for match in matches] if places else matches
 
     def encode_query(self, text: str) -> ArrayLike:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tachiomdb.encoders import pretrained
-from tachiomdb.encoders.encoder import Encoder, encode_windows
+from tachiomdb.encoders.encoder import Encoder, encode_windows, spans
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.types import ArrayLike, Document, Encoded, ModelInfo
@@ -148,3 +148,9 @@ class Encoding:
             if isinstance(query, str)
             else check_query(query)
         )
+
+    def spans(self, document: Document) -> list[tuple[int, int] | None] | None:
+        """Where each of a document's rows is in its text. No model is loaded just for this."""
+        if self._encoder is None or document.text is None or document.token_ids is None:
+            return None
+        return spans(self._encoder, document.text, document.token_ids)
