@@ -31,6 +31,7 @@ from tachiomdb.types import (
     MaintenanceMode,
     Match,
     Metadata,
+    ModelInfo,
     Progress,
     SearchSettings,
     Stats,
@@ -50,7 +51,7 @@ def connect(
     *,
     readonly: bool = False,
     vectors: StoredAs | None = None,
-    model: PathLike | Encoder | None = None,
+    model: PathLike | Encoder | ModelInfo | None = None,
     maintenance: MaintenanceMode = "background",
     timeout: float = 30,
 ) -> "Connection":
@@ -274,6 +275,10 @@ class Connection:
 
     def stats(self) -> Stats:
         return self._transactions.read(partial(read_stats, self._transactions.database))
+
+    def model_info(self) -> ModelInfo | None:
+        """What the database records of the encoder that made its vectors, if anything."""
+        return self._transactions.read(lambda snapshot: snapshot.model())
 
     # Transactions
 
