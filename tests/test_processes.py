@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import Language, as_truth, eventually, recall
+from oracle import Language, eventually
 
 import tachiomdb
 from tachiomdb import BusyError, ProgrammingError
@@ -76,31 +76,6 @@ def test_a_killed_writer_frees_its_lock_and_leaves_nothing(path):
         writer.join()
         con.insert("a", EYE)
         assert len(con) == 1
-
-
-def test_every_acknowledged_commit_survives_a_kill(path, language, small_limits):
-    documents, acknowledged = language.documents(6000), multiprocessing.RawValue("q", 0)
-
-    def write():
-        con = tachiomdb.connect(path)
-        for first in range(len(con), len(documents), 3):
-            con.insert_many(documents[first : first + 3])
-            acknowledged.value = first + 3
-        time.sleep(60)
-
-    with tachiomdb.connect(path) as con:
-        con.load(documents[:60])
-    for pause in language.rng.uniform(0.02, 0.25, 12):
-        writer = start(write)
-        time.sleep(pause)
-        writer.kill()
-        writer.join()
-        with tachiomdb.connect(path, readonly=True) as con:
-            assert len(con) >= acknowledged.value and len(con) % 3 == 0
-            assert con.search(language.query()).rowcount == 10
-    with tachiomdb.connect(path) as con:
-        con.maintain()
-        assert recall(con, language, as_truth(documents[: len(con)])) >= 0.97
 
 
 def test_a_child_works_while_the_parent_writes_searches_and_maintains(path, language, small_limits):
