@@ -1,4 +1,4 @@
-"""Kill, starve and damage databases, and verify each one afterwards. A violation raises."""
+"""Kill, starve, cut the power to and damage databases, and verify each. A violation raises."""
 
 import shutil
 import tempfile
@@ -8,6 +8,7 @@ import click
 import crashes
 import damage
 import numpy as np
+import power_loss
 from scenarios import SCENARIOS, Stage, small_sizes
 
 _LARGEST_DISK = 64 << 20
@@ -28,6 +29,7 @@ def _crash(folder: Path, kills: int, small_disk: Path | None, rng: np.random.Gen
 
 @click.command(help=__doc__)
 @click.option("--kills", default=1000, show_default=True)
+@click.option("--images", default=500, show_default=True, help="Of power loss. Needs strace.")
 @click.option("--damaged", default=1000, show_default=True, help="Copies to damage.")
 @click.option("--seed", default=0, show_default=True)
 @click.option(
@@ -35,13 +37,15 @@ def _crash(folder: Path, kills: int, small_disk: Path | None, rng: np.random.Gen
     type=click.Path(exists=True, path_type=Path),
     help="A file system to fill up, as from: mount -t tmpfs -o size=16m tmpfs FOLDER",
 )
-def main(kills: int, damaged: int, seed: int, small_disk: Path | None) -> None:
+def main(kills: int, images: int, damaged: int, seed: int, small_disk: Path | None) -> None:
     if small_disk and shutil.disk_usage(small_disk).total > _LARGEST_DISK:
         raise click.BadParameter(f"{small_disk} is on a file system of over 64 MiB")
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as scratch, small_sizes():
         if kills:
             _crash(Path(scratch, "trial"), kills, small_disk, rng)
+        if images:
+            power_loss.run(Path(scratch, "trial"), images, rng)
         victim = damage.Victim(Path(scratch, "victim"))
         for name, harm in (damage.HARMS | damage.AIMED).items():
             outcomes = victim.suffer(harm, -(-damaged // len(damage.HARMS)), rng)

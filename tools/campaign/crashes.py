@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -85,6 +84,8 @@ def fail_each_write(stage: Stage, lasting: bool, step: int = 1) -> int:
 
 def _run_cramped(stage: Stage, job: Job, most_bytes: int | None) -> None:
     if most_bytes is not None:
+        import resource  # which Windows lacks
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     try:
         stage.scenario.run(job)

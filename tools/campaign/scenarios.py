@@ -19,7 +19,6 @@ from tachiomdb.engine import limits
 from tachiomdb.engine.maintenance.runner import first_leftover
 
 NAME, BACKUP = "trial.tdb", "backup.tdb"
-FORK = multiprocessing.get_context("fork")
 _PER_COMMIT, _WIDTH, _TOKENS = 3, 64, 36
 _WORDS = np.random.default_rng(0).standard_normal((300, _WIDTH), np.float32)
 _SIZES = {
@@ -69,7 +68,11 @@ class Job:
 
     def __init__(self, folder: Path, commits: int) -> None:
         self.path, self.backup = folder / NAME, folder / BACKUP
-        self.acknowledged, self.backed_up = FORK.RawValue("i", commits), FORK.RawValue("i", -1)
+        self.acknowledged = multiprocessing.RawValue("i", commits)
+        self.backed_up = multiprocessing.RawValue("i", -1)  # the commits in the backup, if any
+
+    def acknowledge(self, commits: int, backed_up: int) -> None:
+        self.acknowledged.value, self.backed_up.value = commits, backed_up
 
     def connect(self) -> Connection:
         return tachiomdb.connect(self.path, maintenance="manual", timeout=5)
@@ -78,13 +81,13 @@ class Job:
         with self.connect() as con:
             for _ in range(commits):
                 commit(con, self.acknowledged.value)
-                self.acknowledged.value += 1
+                self.acknowledge(self.acknowledged.value + 1, self.backed_up.value)
             if then:
                 then(con)
 
     def back_up(self, con: Connection) -> None:
         con.backup(self.backup, overwrite=True)
-        self.backed_up.value = self.acknowledged.value
+        self.acknowledge(self.acknowledged.value, backed_up=self.acknowledged.value)
 
     def compact(self) -> None:
         tachiomdb.compact(self.path)
@@ -95,6 +98,11 @@ class Scenario(NamedTuple):
     before_training: int  # commits
     after_training: int
     run: Callable[[Job], None]
+
+    @property
+    def commits(self) -> int:
+        """Those in the file when the run begins."""
+        return self.before_training + self.after_training
 
 
 SCENARIOS = {
@@ -125,11 +133,11 @@ class Stage:
         self.folder.mkdir()
         if self.contents:
             (self.folder / NAME).write_bytes(self.contents)
-        return Job(self.folder, self.scenario.before_training + self.scenario.after_training)
+        return Job(self.folder, self.scenario.commits)
 
 
 def start(work: Callable[..., object], *args: Any) -> BaseProcess:
-    child = FORK.Process(target=work, args=args)
+    child = multiprocessing.get_context("fork").Process(target=work, args=args)
     child.start()
     return child
 
