@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tachiomdb.errors import DataError
-from tachiomdb.ingest import tables
+from tachiomdb.ingest import records
+from tachiomdb.ingest.decoding import text_lines
 
 _ONE_A_LINE = "JSON Lines has one whole object on each line"
 
@@ -25,13 +26,7 @@ class Section(NamedTuple):
 
 
 def _decode(data: bytes) -> str:
-    try:
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise DataError(f"it is not UTF-8 text ({error.reason}): save it as UTF-8") from error
-    if "\0" in text:
-        raise DataError("it has NUL bytes, so it is not UTF-8 text: save it as UTF-8")
-    return text
+    return "".join(text_lines(io.BytesIO(data)))
 
 
 def _plain(data: bytes) -> Iterator[Section]:
@@ -57,7 +52,7 @@ def _pdf(data: bytes) -> Iterator[Section]:
 
 
 def _record(line: int, fields: dict[str, Any]) -> Section:
-    record_id, text, metadata = tables.interpret(fields)
+    record_id, text, metadata = records.interpret(fields)
     return Section(text, {"line": line}, metadata, record_id)
 
 
@@ -74,8 +69,9 @@ def _json_lines(data: bytes) -> Iterator[Section]:
             yield _record(number, fields)
 
 
-def _csv(data: bytes) -> Iterator[Section]:
-    return (_record(line, fields) for line, fields in tables.read_csv(_decode(data)))
+def _table(data: bytes) -> Iterator[Section]:
+    lines = list(text_lines(io.BytesIO(data)))
+    return (_record(line, fields) for line, fields in records.table_records(lines))
 
 
 READERS: dict[str, Callable[[bytes], Iterator[Section]]] = {
@@ -83,7 +79,7 @@ READERS: dict[str, Callable[[bytes], Iterator[Section]]] = {
     **dict.fromkeys([".md", ".markdown"], _markdown),
     ".pdf": _pdf,
     **dict.fromkeys([".jsonl", ".ndjson"], _json_lines),
-    **dict.fromkeys([".csv", ".tsv"], _csv),
+    **dict.fromkeys([".csv", ".tsv"], _table),
 }
 
 

@@ -1,131 +1,104 @@
-"""Records, from CSV as people save it or from JSON: which field is the id, and which the text."""
+"""Reading a table as people save it: with any separator, a title, and perhaps no header."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 from tachiomdb.errors import DataError
+from tachiomdb.ingest import headers
+from tachiomdb.ingest.headers import Known
+from tachiomdb.ingest.rows import (
+    NO_SEPARATOR,
+    Row,
+    escapes_quotes,
+    is_prose,
+    literal_cells,
+    split_rows,
+)
 
-_IDS = ("_id", "id", "doc_id", "docid")
-_TEXTS = ("text", "content", "contents", "body", "passage", "abstract")
-_TITLE = "title"
-_HEADER_WITHIN = 30  # rows
-_LONGEST_CELL = 1 << 28
-_DATA = re.compile(r"[-+]?[\d.,]+|(\S+\s+){2,}\S+[.!]|.{200,}", re.DOTALL)  # a number, or prose
-
-Row = tuple[int, list[str]]  # its first line, and its cells
-
-
-def _strings(value: Any) -> Iterator[str]:
-    """Those within a value that are not blank, in order."""
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, list | dict):
-            waiting += reversed(value.values() if isinstance(value, dict) else value)
-        elif isinstance(value, str) and value.strip():
-            yield value.strip()
+_SAMPLE_ROWS = 50  # the layout is judged from this many
+_MARKDOWN = re.compile(r"```\w*\s*|\|( *:?-+:? *\|)+\s*")  # a code fence, or a table's rule
 
 
-def interpret(fields: dict[str, Any]) -> tuple[Any, str, dict[str, Any]]:
-    """A record's id, its text, and its other fields. With no text field, every string is text."""
-    names = {name.strip().lower(): name for name in fields}
-    id_name = next((names[name] for name in _IDS if name in names), None)
-    text_names = [names[name] for name in _TEXTS if name in names]
-    text_name = next((name for name in text_names if any(_strings(fields[name]))), None)
-    rest = {name: value for name, value in fields.items() if name not in (id_name, text_name)}
-    title = fields[names[_TITLE]] if _TITLE in names else None
-    parts = [title, text_name and fields[text_name]] if text_names else rest
-    record_id = None if id_name is None or fields[id_name] == "" else fields[id_name]
-    return record_id, " ".join(_strings(parts)), rest
+class Table(NamedTuple):
+    """Every row that is not blank is in one of the first three fields."""
+
+    title: list[Row]
+    header: Row | None
+    rows: list[Row]
+    is_id_and_text: bool = False  # without a header, but with the columns of a collection.tsv
 
 
-def _rows(text: str, separator: str, quoted: bool = True) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"the row on line {line} is not valid CSV: {error}") from error
+def _sample(lines: Sequence[str], separator: str) -> list[Row]:
+    return list(islice(split_rows(lines, separator), _SAMPLE_ROWS))
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
+def _fit(rows: list[Row], separator: str, known: Known) -> tuple[int, int, bool, int]:
+    """How well a separator explains the rows that it made. A greater result is better."""
+    split = [row for row in rows if len(row.cells) > 1]
+    if not split:
+        return 0, 0, False, 0
+    width, alike = Counter(len(row.cells) for row in split).most_common(1)[0]
+    unlike_prose = sum(not is_prose(row.source, separator) and not row.fault for row in split)
+    names = max(known(row.cells) for row in split) if 2 * len(split) >= len(rows) else 0
+    is_named = any(known(row.cells) > 1 for row in split)
+    return max(names, 2 * is_named), alike + unlike_prose, separator == "\t", width
 
 
-def _known(cells: list[str]) -> int:
-    """How many of an id, a title and a text the cells name."""
-    names = set(map(str.lower, cells))
-    return sum(not names.isdisjoint(kind) for kind in (_IDS, _TEXTS, [_TITLE]))
+def _layout(lines: Sequence[str], separators: str, known: Known) -> tuple[str, list[Row], int]:
+    """The separator, the first rows, and how many of those are a title."""
+    samples = {separator: _sample(lines, separator) for separator in separators}
+    separator = max(samples, key=lambda mark: _fit(samples[mark], mark, known))
+    rows = samples[separator]
+    if not rows:
+        return separator, rows, 0
+    start = headers.table_start(rows, separator, known)
+    top, *below = rows[start:]
+    is_alone = 2 * sum(len(row.cells) > 1 for row in below) < len(below)
+    is_text = is_prose(top.source, separator) or top.source.startswith("sep=")
+    if len(top.cells) > 1 and not (is_alone and is_text and not known(top.cells)):
+        return separator, rows, start
+    rows = _sample(lines, NO_SEPARATOR)
+    return NO_SEPARATOR, rows, headers.column_start(rows, known)
 
 
-def _header_in(rows: list[Row]) -> Row | None:
-    """The first row that is plainly one or, failing that, as wide as the table and not data."""
-    if plain := next((row for row in rows if _known(row[1]) > 1), None):
-        return plain
-    width = sorted(len(cells) for _, cells in rows)[(len(rows) - 1) // 2]  # the median
-    wide = (row for row in rows if len(row[1]) >= width and 2 * _filled(row[1]) >= width)
-    for line, cells in wide:
-        if _known(cells):
-            return line, cells
-        if _filled(cells) > 1:
-            return None if any(map(_DATA.fullmatch, cells)) else (line, cells)
-    return None
+def _settle_quotes(rows: list[Row], separator: str, is_id_and_text: bool) -> list[Row]:
+    """The rows, with their quotes as text if the file turns out not to use them for quoting.
+
+    Text with commas must be quoted, so there a faulty quote is an error. Most programs that
+    write tabs, or a single column, quote nothing.
+    """
+    fault = next((row.fault for row in rows if row.fault), None)
+    if fault and separator not in ("\t", " ", NO_SEPARATOR):
+        raise DataError(f'{fault}. Put a cell that has quotes in quotes, with each " in it as ""')
+
+    def needs_quoting(row: Row) -> bool:
+        return "\n" in row.source or escapes_quotes(row.source, separator)
+
+    if not fault and not (is_id_and_text and not any(map(needs_quoting, rows))):
+        return rows
+    if separator != NO_SEPARATOR and all(row.source.startswith('"') for row in rows):
+        return rows
+    return [
+        row if "\n" in row.source else row._replace(cells=literal_cells(row.source, separator))
+        for row in rows
+    ]
 
 
-def _layout(text: str) -> tuple[str, Row]:
-    """The separator, and the header, above which there may be a title."""
-    found = []
-    for separator in ",;\t|":
-        rows: list[Row] = []
-        with suppress(DataError):
-            rows.extend(islice(_rows(text, separator), _HEADER_WITHIN))
-        if rows and (header := _header_in(rows)):
-            alike = sum(len(cells) == len(header[1]) > 1 for _, cells in rows)
-            found.append(((_known(header[1]), alike, _filled(header[1])), separator, header))
-    if not found:
-        raise DataError("it has no header row that names its columns, such as id and text")
-    return max(found, key=lambda layout: layout[0])[1:]
-
-
-def _all_rows(text: str, separator: str) -> list[Row]:
-    try:
-        return list(_rows(text, separator))
-    except DataError:
-        if separator != "\t":
-            raise
-        return list(_rows(text, separator, quoted=False))  # as most programs write TSV
-
-
-def read_csv(text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each record's line, and its cells by column."""
-    if not text.strip():
-        return
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    separator, (header_line, header) = _layout(text)
-    named = [name.lower() for name in header if name]
-    if len(set(named)) < len(named):
-        raise DataError(f"the header on line {header_line} names a column twice")
-    for line, cells in _all_rows(text, separator):
-        if line > header_line and cells not in (header, ["```"]):  # as pasted from a chat
-            if any(cells[len(header) :]):
-                raise DataError(f"line {line} has more cells than the header: quote the text")
-            pairs = zip(header, cells + [""] * len(header), strict=False)
-            numbered = enumerate(pairs, 1)
-            yield (
-                line,
-                {name or f"column {n}": cell for n, (name, cell) in numbered if name or cell},
-            )
+def read_table(lines: Sequence[str], known: Known, separators: str = ",;\t|") -> Table:
+    """`known` counts the column names that the caller expects among a row's cells."""
+    lines = list(lines)
+    for at in (*range(min(len(lines), _SAMPLE_ROWS)), *range(len(lines))[-_SAMPLE_ROWS:]):
+        is_unquoted = _MARKDOWN.fullmatch(lines[at]) and "".join(lines[:at]).count('"') % 2 == 0
+        if is_unquoted:  # around a table that was pasted from a chat
+            lines[at] = "\n"
+    separator, sample, start = _layout(lines, separators, known)
+    if not sample:
+        return Table([], None, [])
+    is_id_and_text = separator == "\t" and headers.is_id_and_text(sample[start:], known)
+    rows = _settle_quotes(list(split_rows(lines, separator))[start:], separator, is_id_and_text)
+    if is_id_and_text or headers.is_data(sample[start:], known):
+        return Table(sample[:start], None, rows, is_id_and_text)
+    return Table(sample[:start], rows[0], rows[1:])
