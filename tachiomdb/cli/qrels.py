@@ -1,11 +1,13 @@
 """Relevance labels, as BEIR, TREC or a spreadsheet saves them."""
 
-import csv
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from tachiomdb import DataError
+from tachiomdb.ingest.decoding import text_lines
+from tachiomdb.ingest.rows import Row
+from tachiomdb.ingest.tables import read_table
 
 Qrels = dict[str, dict[str, int]]  # query id to document id to grade
 
@@ -16,12 +18,8 @@ _HEADINGS = (
     ("score|rel|relevance|grade|label",),
 )
 _UNNAMED_COLUMNS = {3: [0, 1, 2], 4: [0, 2, 3]}  # BEIR's, and TREC's
-
-
-def _cells(line: str) -> list[str]:
-    separator = next((mark for mark in "\t;,|" if mark in line), " ")
-    row = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in row]
+_TREC_FIELD = re.compile(r"\S+", re.ASCII)  # other kinds of space may be part of an id
+_TREC_ITERATION = re.compile(r"Q?\d+(\.\d+)?")
 
 
 def _named_columns(row: list[str]) -> list[int] | None:
@@ -51,35 +49,78 @@ def find_qrels(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_qrels(path: Path) -> Qrels:
-    """Rows of query, document and grade, or TREC's four columns, under an optional header."""
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-        numbered = [(number, _cells(line)) for number, line in enumerate(lines, 1)]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise DataError(f"{path} is not a table in UTF-8: {error}") from error
-    rows = {number: row for number, row in numbered if any(row) and not row[0].startswith("#")}
-    headers = {number: named for number, row in rows.items() if (named := _named_columns(row))}
-    first_header = min(headers, default=0)
-    filled = sorted({i for row in rows.values() for i, cell in enumerate(row) if cell})
-    columns = headers.get(first_header) or [
-        filled[i] for i in _UNNAMED_COLUMNS.get(len(filled), [])
-    ]
+def _trec_rows(lines: list[str]) -> list[Row] | None:
+    """The rows of a file in TREC's format: four fields between white space, and no quoting."""
+    rows = []
+    for number, line in enumerate(lines, 1):
+        between_tabs = [cell.strip(" \n") for cell in line.split("\t")]
+        fields = _TREC_FIELD.findall(line)
+        if len(fields) > 4 and len(between_tabs) == 4:  # an id with a space, in a file of tabs
+            fields = between_tabs
+        if fields:
+            rows.append(Row(number, fields, line.rstrip("\n")))
+    first = next((row for row in rows if not _is_comment(row, _UNNAMED_COLUMNS[4])), None)
+    if first is None or len(first.cells) != 4 or not _label(first.cells, _UNNAMED_COLUMNS[4]):
+        return None
+    has_three_columns = (
+        first.source.count("\t") == 2 and first.source.split("\t")[0] == first.cells[0]
+    )
+    return rows if _TREC_ITERATION.fullmatch(first.cells[1]) and not has_three_columns else None
 
+
+def _table_rows(lines: list[str]) -> list[Row]:
+    """The rows of a table, from its header on if it has one."""
+
+    def known(cells: list[str]) -> int:
+        return len(_named_columns(cells) or ())
+
+    table = read_table(lines, known)
+    if 2 * sum(len(row.cells) >= 3 for row in table.rows) <= len(table.rows):
+        spaced = read_table(lines, known, separators=" ")
+        table = table if table.header and known(table.header.cells) else spaced
+    if table.header and known(table.header.cells):
+        return [table.header, *table.rows]
+    return [*table.title, *filter(None, [table.header]), *table.rows]
+
+
+def _is_comment(row: Row, columns: list[int]) -> bool:
+    return row.source.startswith("#") and not _label(row.cells, columns)
+
+
+def _unnamed_columns(rows: list[Row]) -> list[int]:
+    """Where the query, the document and the grade are, passing over empty columns."""
+    rows = [row for row in rows if not row.source.startswith("#")] or rows
+    filled = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
+    return [filled[at] for at in _UNNAMED_COLUMNS.get(len(filled), [])]
+
+
+def _read_labels(lines: list[str]) -> Qrels:
+    trec_rows = _trec_rows(lines)
+    rows = trec_rows or _table_rows(lines)
+    columns = _UNNAMED_COLUMNS[4] if trec_rows else _unnamed_columns(rows)
     qrels: Qrels = {}
-    for number, row in rows.items():
-        columns = headers.get(number, columns)
-        if label := _label(row, columns):
+    for row in rows:
+        label = None if trec_rows and len(row.cells) != 4 else _label(row.cells, columns)
+        if label:
             query, document, grade = label
             if qrels.setdefault(query, {}).setdefault(document, grade) != grade:
-                raise DataError(
-                    f"{path}, line {number}: a second grade for {query!r}, {document!r}"
-                )
-        elif number not in headers and number > first_header:
+                raise DataError(f"line {row.line} has a second grade for {query!r}, {document!r}")
+        elif named := _named_columns(row.cells):
+            columns = named
+        elif not _is_comment(row, columns):
             raise DataError(
-                f"{path}, line {number}: expected a query id, a document id and a whole grade up "
-                f"to {MAX_GRADE}, in the same columns on every line, not {lines[number - 1][:80]!r}"
+                f"line {row.line} must have a query id, a document id and a whole grade up to "
+                f"{MAX_GRADE}, in the same columns as every other, not {row.source[:80]!r}"
             )
     if not qrels:
-        raise DataError(f"{path} holds no labels")
+        raise DataError("it holds no labels")
     return qrels
+
+
+def read_qrels(path: Path) -> Qrels:
+    """TREC's labels, or a table of query, document and grade under an optional header."""
+    try:
+        with path.open("rb") as file:
+            return _read_labels(list(text_lines(file)))
+    except DataError as error:
+        raise DataError(f"cannot read {path}: {error}") from error
