@@ -10,6 +10,7 @@ import numpy as np
 
 from tachiomdb import DataError, Document
 from tachiomdb.cli import tagged
+from tachiomdb.ingest.json_lines import read_objects
 from tachiomdb.types import Id
 
 RECORDS = "documents.jsonl"
@@ -60,16 +61,14 @@ def _read_ids(path: Path, count: int, counted_in: str) -> list[Id]:
 
 
 def _read_records(path: Path, id_name: str) -> Iterator[dict[str, Any]]:
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                record = tagged.loads(line) if line.strip() else None
-            except ValueError as error:
-                raise DataError(f"{path}, line {number} is not JSON: {error}") from error
-            if isinstance(record, dict) and isinstance(record.get(id_name), str | int):
+    try:
+        with path.open("rb") as file:
+            for number, record in read_objects(file, tagged.loads):
+                if not isinstance(record.get(id_name), str | int):
+                    raise DataError(f"line {number} has no {id_name!r}, a string or an integer")
                 yield record
-            elif line.strip():
-                raise DataError(f"{path}, line {number} is not an object with {id_name!r}")
+    except DataError as error:
+        raise DataError(f"cannot read {path}: {error}") from error
 
 
 def _check_distinct(path: Path, ids: list[Id]) -> list[Id]:

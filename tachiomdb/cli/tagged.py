@@ -48,7 +48,7 @@ def record_line(found: Document | Hit, **more: Any) -> str:
     return json.dumps(_tagged(fields))
 
 
-def loads(text: str | bytes) -> Any:
+def loads(text: str) -> Any:
     """Raises `ValueError`."""
     try:
         return json.loads(text, object_pairs_hook=_untagged)

@@ -1,7 +1,6 @@
 """Finding files, and reading them into sections of text."""
 
 import io
-import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,8 +9,7 @@ from typing import Any, NamedTuple
 from tachiomdb.errors import DataError
 from tachiomdb.ingest import records
 from tachiomdb.ingest.decoding import text_lines
-
-_ONE_A_LINE = "JSON Lines has one whole object on each line"
+from tachiomdb.ingest.json_lines import read_objects
 
 
 class Section(NamedTuple):
@@ -57,16 +55,7 @@ def _record(line: int, fields: dict[str, Any]) -> Section:
 
 
 def _json_lines(data: bytes) -> Iterator[Section]:
-    for number, line in enumerate(_decode(data).split("\n"), 1):
-        if line.strip():
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise DataError(f"line {number} is not JSON: {cause}; {_ONE_A_LINE}") from error
-            if not isinstance(fields, dict):
-                raise DataError(f"line {number} is not a JSON object; {_ONE_A_LINE}")
-            yield _record(number, fields)
+    return (_record(line, fields) for line, fields in read_objects(io.BytesIO(data)))
 
 
 def _table(data: bytes) -> Iterator[Section]:
