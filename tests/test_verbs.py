@@ -57,6 +57,8 @@ def test_get(run, file):
     assert ids("--where", '{"year": {"$lt": 2024}}', "--where", '{"year": {"$gt": 0}}') == ["1"]
     assert ids(1, "--id-type", "str") == ["1"] and len(ids()) == 4
     assert "--id-type" in run("get", file, 1) and "no document" in run("get", file, "c")
+    for name in ("02", "+2", " 2", "9" * 2000, "9" * 5000):
+        assert "no document" in run("get", file, name)
 
 
 @pytest.mark.parametrize(

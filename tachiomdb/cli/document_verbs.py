@@ -1,6 +1,5 @@
 """The verbs that pick documents: `get` and `delete`."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 import tachiomdb
 from tachiomdb import DataError
 from tachiomdb.cli import common, tagged
+from tachiomdb.ingest.ids import stored_ids
 from tachiomdb.types import Id
 
 _ids = click.argument("ids", nargs=-1)
@@ -18,10 +18,7 @@ _id_type = click.option(
 
 
 def _stored_id(con: tachiomdb.Connection, name: str, id_type: str | None) -> Id | None:
-    spellings: list[Id] = [name] * (id_type != "int")
-    if id_type != "str" and re.fullmatch(r"0|-?[1-9][0-9]{0,1200}", name):
-        spellings.append(int(name))
-    stored = [spelling for spelling in spellings if spelling in con]
+    stored = [found for found in stored_ids(con, name) if id_type in (None, type(found).__name__)]
     if len(stored) > 1:
         raise DataError(f"there are documents with ids {name} and {name!r}: pass --id-type")
     return next(iter(stored), None)

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from tachiomdb import Connection, DataError, Hit
 from tachiomdb.cli.qrels import Qrels
+from tachiomdb.ingest.ids import stored_ids
 from tachiomdb.types import Id, Progress
 
 CUTOFF = 10
@@ -65,13 +65,7 @@ def labels_for(con: Connection, queries: dict[Id, np.ndarray], qrels: Qrels) -> 
     labels = {str(query): qrels[str(query)] for query in queries if str(query) in qrels}
     if not labels:
         raise DataError("no query id of the labels is among the queries: check queries_ids.npy")
-
-    def stored(name: str) -> bool:
-        with suppress(ValueError):
-            return name in con or int(name) in con
-        return False
-
-    if not any(stored(name) for grades in labels.values() for name in grades):
+    if not any(stored_ids(con, name) for grades in labels.values() for name in grades):
         raise DataError("no document id of the labels is in the database: check doc_ids.npy")
     return labels
 

@@ -1,7 +1,6 @@
 """A LangChain vector store."""
 
 import os
-import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -13,6 +12,7 @@ from langchain_core.vectorstores import VectorStore
 
 import tachiomdb
 from tachiomdb import Encoder, Hit
+from tachiomdb.ingest.ids import stored_ids
 from tachiomdb.types import Id, Where
 
 Model = Embeddings | Encoder | str | None
@@ -68,11 +68,8 @@ class TachiomVectorStore(VectorStore):
         return self._embeddings
 
     def _stored_id(self, name: str) -> Id:
-        """LangChain's ids are strings, so that of a document with an integer id is its digits."""
-        is_digits = isinstance(name, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,999}", name)
-        if is_digits and name not in self.connection and int(name) in self.connection:
-            return int(name)
-        return name
+        """LangChain's ids are strings, so it knows the document with the id 7 as "7"."""
+        return next(iter(stored_ids(self.connection, name)), name)
 
     def add_texts(
         self,
