@@ -1,8 +1,8 @@
 """Finding the document that a string names, where ids arrive as text but may be integers."""
 
 import re
-from collections.abc import Container
 
+from tachiomdb.ingest.store import Store
 from tachiomdb.types import Id
 from tachiomdb.validation.scalars import MAX_INTEGER_BITS
 
@@ -10,9 +10,9 @@ from tachiomdb.validation.scalars import MAX_INTEGER_BITS
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,4000}")
 
 
-def stored_ids(stored: Container[Id], name: str) -> list[Id]:
+def stored_ids(con: Store, name: str) -> list[Id]:
     """The ids that exist and are written as `name`: the string first, then the integer."""
     spellings: list[Id] = [name]
     if isinstance(name, str) and _INTEGER.fullmatch(name):
         spellings += [int(name)] if int(name).bit_length() <= MAX_INTEGER_BITS else []
-    return [spelling for spelling in spellings if spelling in stored]
+    return [spelling for spelling in spellings if spelling in con]

@@ -1,4 +1,4 @@
-"""The part of the public API that syncing needs, so that it need not import the connection."""
+"""The part of the public API that ingest uses, since importing the connection would be a cycle."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -9,6 +9,8 @@ from tachiomdb.types import Document, Id, Metadata, Where
 
 class Store(Protocol):
     """A `Connection` is one."""
+
+    def __contains__(self, id: Id) -> bool: ...
 
     def get(self, id: Id) -> Document | None: ...
 
