@@ -98,14 +98,18 @@ class Compaction(NamedTuple):
 
 
 class ModelInfo(NamedTuple):
-    """The text encoder that a file records."""
+    """The text encoder that a file records. It is stored by position: only append fields."""
 
-    name: str
+    name: str | None  # None for an object that has none
     revision: str | None = None
-    document_length: int | None = None  # in tokens, as is the next
-    query_length: int | None = None
-    sample: Sequence[float] = ()  # a vector that it made of a fixed text
+    document_length: int | None = None  # in tokens
+    query_length: int | None = None  # in tokens
+    sample: Sequence[float] = ()  # one vector of a fixed text, if it is loadable
     loadable: bool = False  # by its name; if not, it was the user's own object
+    dimension: int | None = None
+    # Digests of its vectors for a fixed text: empty if it failed on that, None if it was not asked.
+    document_sketch: bytes | None = None
+    query_sketch: bytes | None = None
 
 
 class Added(NamedTuple):

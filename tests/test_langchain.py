@@ -1,7 +1,7 @@
 import pytest
 from oracle import WordEncoder
 
-from tachiomdb import DataError
+from tachiomdb import DataError, ProgrammingError
 
 standard = pytest.importorskip("langchain_tests.integration_tests")
 
@@ -39,4 +39,19 @@ def test_an_integer_id_is_reached_by_its_digits(path):
     store.add_texts(["coffee"], ids=[found.id])
     assert [d.text for d in store.connection.scan()] == ["coffee"]
     assert store.delete([found.id]) and len(store.connection) == 0
+    store.close()
+
+
+def test_other_embeddings_of_the_same_size_are_refused(path):
+    from langchain_core.embeddings import DeterministicFakeEmbedding
+
+    class Other(DeterministicFakeEmbedding):
+        def embed_query(self, text):
+            return super().embed_query(text)[::-1]
+
+    TachiomVectorStore.from_texts(["tea"], DeterministicFakeEmbedding(size=8), path=path).close()
+    with pytest.raises(ProgrammingError, match="encodes queries differently"):
+        TachiomVectorStore(path, Other(size=8))
+    store = TachiomVectorStore(path, DeterministicFakeEmbedding(size=8))
+    assert store.similarity_search("tea")[0].page_content == "tea"
     store.close()

@@ -72,6 +72,19 @@ def test_a_model_is_recorded_and_loaded_only_for_text(path, words):
             tachiomdb.connect(path, model=other)
 
 
+def test_explaining_vectors_loads_no_model(path, words):
+    with tachiomdb.connect(path, model="first") as con:
+        con.insert("a", text="an apple")
+        query = con.encode_query("apple")
+    words.loads = 0
+    with tachiomdb.connect(path) as con:
+        without = con.explain(query, "a")
+        assert [match.span for match in without] == [None, None] and words.loads == 0
+        spanned = con.explain("apple", "a")
+        assert spanned == [without[0], without[1]._replace(span=(3, 8))] and words.loads == 1
+        assert con.explain(query, "a") == spanned
+
+
 def test_an_encoder_object_is_asked_for_by_name(path):
     tachiomdb.connect(path, model=WordEncoder()).close()
     with tachiomdb.connect(path) as con, pytest.raises(ProgrammingError, match="encoder 'words'"):
@@ -109,7 +122,7 @@ def test_without_the_extra_the_error_says_what_to_install(path, monkeypatch):
 
 
 def test_the_real_model(path, capfd):
-    pytest.importorskip("sentence_transformers")
+    library = pytest.importorskip("sentence_transformers")
     ending = "Zebras sleep standing up, because lions hunt at night."
     texts = {"long": f"{FILLER[:1200]} {ending}", "tea": "Green tea is steamed.", "dots": "..."}
     texts["as long as tea"] = "Black tea is dried."
@@ -126,3 +139,13 @@ def test_the_real_model(path, capfd):
         spans = [match.span for match in con.explain("how do zebras sleep?", "long")]
         assert {"Zebra", "sleep"} <= {texts["long"][slice(*span)] for span in spans if span}
     assert capfd.readouterr() == ("", "")
+
+    # Loaded by hand it is float32, while by name it may have been bfloat16.
+    loaded = library.MultiVectorEncoder(tachiomdb.DEFAULT_MODEL)
+    with tachiomdb.connect(path, model=loaded) as con:
+        assert con.search("how do zebras sleep?").fetchone().id == "long"
+        assert con.stats().model == tachiomdb.DEFAULT_MODEL
+    word = loaded.tokenizer.convert_tokens_to_ids("water")
+    next(p for n, p in loaded.named_parameters() if "word_embeddings" in n).data[word] *= -1
+    with pytest.raises(ProgrammingError, match="encodes documents differently"):
+        tachiomdb.connect(path, model=loaded)

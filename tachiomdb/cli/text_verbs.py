@@ -7,21 +7,32 @@ from typing import Any
 import click
 
 import tachiomdb
-from tachiomdb import DataError
+from tachiomdb import DataError, ModelInfo
 from tachiomdb.cli import common, tagged
 from tachiomdb.cli.display import show_hit
 from tachiomdb.cli.progress import progress_bar
 
 
+def _check_loadable(file: Path, model: ModelInfo | None) -> None:
+    if model is None:
+        raise DataError(f"{file} does not record which model made its vectors: pass --model")
+    if not model.loadable:
+        raise DataError(
+            f"{file} was made with a program's own encoder: use it from that program, "
+            "or pass --model if the same model has a name or folder"
+        )
+
+
 def _model_for(file: Path) -> str | None:
-    """The default model, unless the file has its own or holds vectors of an unknown one."""
+    """The default model for a file that is new or empty, and otherwise None for the file's own."""
     if not file.exists() or not file.stat().st_size:
         return tachiomdb.DEFAULT_MODEL
     with tachiomdb.connect(file, readonly=True) as con:
-        stats = con.stats()
-    if stats.documents and stats.model is None:
-        raise DataError(f"{file} does not record which model made its vectors: pass --model")
-    return None if stats.model else tachiomdb.DEFAULT_MODEL
+        model, is_empty = con.model_info(), not len(con)
+    if model is None and is_empty:
+        return tachiomdb.DEFAULT_MODEL
+    _check_loadable(file, model)
+    return None
 
 
 @click.command()
@@ -55,7 +66,7 @@ def add(file: Path, paths: tuple[str, ...], model: str | None, prune: bool) -> i
 @common.where_option
 @click.option("--group-by", metavar="FIELD", help="One hit for each value, as of source.")
 @common.effort_option
-@click.option("--model", help="For a FILE that records none.")
+@click.option("--model", help="For a FILE that records none by name.")
 @common.json_option
 def search(
     file: Path, words: tuple[str, ...], model: str | None, as_json: bool, **options: Any
@@ -63,8 +74,8 @@ def search(
     """Print the passages of FILE that best match WORDS, or each line of standard input."""
     queries = [" ".join(words)] if words else filter(None, map(str.strip, sys.stdin))
     with tachiomdb.connect(file, readonly=True, model=model) as con:
-        if not (model or con.stats().model):
-            raise DataError(f"{file} does not record which model made its vectors: pass --model")
+        if not model:
+            _check_loadable(file, con.model_info())
         con.count(options["where"])  # a faulty filter is refused before the model loads
         for text in queries:
             query, asked = con.encode_query(text), {} if words else {"query": text}

@@ -1,7 +1,6 @@
 """The encoder over sentence-transformers' `MultiVectorEncoder`, imported only to load a model."""
 
 import logging
-import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from tachiomdb.encoders.encoder import Token
+from tachiomdb.encoders.sketches import SAMPLE_PROBE, alike
 from tachiomdb.errors import OperationalError, ProgrammingError
 from tachiomdb.types import Encoded, ModelInfo
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
-_PROBE = "The same model gives this sentence the same vectors."
-_ROUNDING = 0.1  # of a vector's length: more than another device or precision moves it
 _CPU_BATCH, _GPU_BATCH = 8, 64  # on a CPU, a larger batch only adds cache misses
 
 
@@ -78,8 +76,8 @@ class PretrainedEncoder:
         for text in texts:
             by_length.setdefault(len(self.tokenize(text, is_query)), []).append(text)
         made: dict[str, Encoded] = {}
-        for alike in by_length.values():
-            made.update(zip(alike, self._encode_batch(alike, is_query, _CPU_BATCH), strict=True))
+        for equal in by_length.values():
+            made.update(zip(equal, self._encode_batch(equal, is_query, _CPU_BATCH), strict=True))
         return [made[text] for text in texts]
 
     def encode_documents(self, texts: Sequence[str]) -> list[Encoded]:
@@ -118,7 +116,7 @@ def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo
             model = MultiVectorEncoder(name, revision=revision, model_kwargs=safe)
         _use_bfloat16(model)
         encoder = PretrainedEncoder(model)
-        sample = encoder.encode_documents([_PROBE])[0].vectors[-1]
+        sample = encoder.encode_documents([SAMPLE_PROBE])[0].vectors[-1]
     except Exception as error:  # the hub, the model and the tokenizer each fail in their own types
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise OperationalError(f"cannot load the model {name!r}: {cause}") from error
@@ -128,17 +126,17 @@ def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo
 
 
 def _alike(first: ModelInfo, second: ModelInfo) -> bool:
-    if first[2:4] != second[2:4] or len(first.sample) != len(second.sample):
-        return False
-    return math.dist(first.sample, second.sample) <= _ROUNDING * math.hypot(*first.sample)
+    lengths = {(info.document_length, info.query_length) for info in (first, second)}
+    return len(lengths) == 1 and alike(np.array([first.sample]), np.array([second.sample]))
 
 
 def load(wanted: ModelInfo) -> tuple[PretrainedEncoder, ModelInfo]:
     """The model by name or folder, on a GPU if there is one, and as it was recorded."""
     # A model without a trained projection gets a random one, which only a second load shows.
-    earlier = wanted if wanted.sample else _load(wanted.name, None)[1]
-    encoder, found = _load(wanted.name, earlier.revision)
+    name = str(wanted.name)
+    earlier = wanted if wanted.sample else _load(name, wanted.revision)[1]
+    encoder, found = _load(name, earlier.revision)
     if not _alike(earlier, found):
         fault = "has changed since it was recorded" if wanted.sample else "is no ColBERT model"
-        raise ProgrammingError(f"{wanted.name!r} {fault}: it encodes one text in two ways")
+        raise ProgrammingError(f"{name!r} {fault}: it encodes one text in two ways")
     return encoder, earlier

@@ -106,17 +106,17 @@ class Writer(Snapshot):
             raise IntegrityError(f"document {document_id!r} does not exist")
         records.replace_metadata(self.txn, row, metadata)
 
-    def record_model(self, model: ModelInfo, dimension: int) -> ModelInfo:
-        """Returns the file's model, which another process may have recorded first."""
-        if (recorded := self.model()) is not None:
-            return recorded
-        if self.head.dimension not in (0, dimension):
+    def record_model(self, model: ModelInfo, replacing: ModelInfo | None) -> None:
+        """Record a model, unless another connection has changed the record since `replacing`."""
+        if self.model() != replacing:
+            return
+        if model.dimension and self.head.dimension not in (0, model.dimension):
+            named = f"the model {model.name!r}" if model.name else "the model"
             raise ProgrammingError(
-                f"the model {model.name!r} has dimension {dimension}, "
+                f"{named} has dimension {model.dimension}, "
                 f"but the database has {self.head.dimension}"
             )
         write_model(self.txn, model)
-        return model
 
     def publish(self, first_row: int, built: Built) -> None:
         """Put a segment in place of whatever indexed its rows."""
