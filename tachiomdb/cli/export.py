@@ -11,6 +11,7 @@ import numpy as np
 from tachiomdb import Connection, DataError
 from tachiomdb.cli import tagged
 from tachiomdb.cli.collection import NO_TOKEN, RECORDS
+from tachiomdb.cli.model_file import write_model
 from tachiomdb.types import Id, Progress
 
 _LONGEST_LISTED_ID = 256  # every id in a .npy takes as much room as the longest
@@ -48,6 +49,8 @@ def _write(con: Connection, folder: Path, progress: Progress) -> int:
             progress("exporting", len(ids), stats.documents)
     np.save(folder / "doclens.npy", np.array(lengths, np.int32))
     _save_ids(folder / "doc_ids.npy", ids)
+    if model := con.model_info():
+        write_model(folder, model)
     if not has_token_ids:
         (folder / "token_ids.npy").unlink()
     for path in folder.iterdir():

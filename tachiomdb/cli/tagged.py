@@ -43,9 +43,13 @@ def _untagged(pairs: list[tuple[str, Any]]) -> Any:
     return fields
 
 
+def dumps(value: Any) -> str:
+    return json.dumps(_tagged(value))
+
+
 def record_line(found: Document | Hit, **more: Any) -> str:
     fields = {"id": found.id, **more, "text": found.text, "metadata": found.metadata}
-    return json.dumps(_tagged(fields))
+    return dumps(fields)
 
 
 def loads(text: str) -> Any:

@@ -10,6 +10,7 @@ from tachiomdb import DataError
 from tachiomdb.cli import common, evaluation
 from tachiomdb.cli.collection import Collection, read_queries, read_text_queries
 from tachiomdb.cli.export import write_folder
+from tachiomdb.cli.model_file import model_to_record
 from tachiomdb.cli.progress import progress_bar
 from tachiomdb.cli.qrels import find_qrels, read_qrels
 from tachiomdb.types import StoredAs
@@ -17,7 +18,7 @@ from tachiomdb.types import StoredAs
 
 def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> None:
     """Ids that are mere positions would overwrite another folder's documents."""
-    for document in collection:
+    for document in collection if len(con) else ():
         if (stored := con.get(document.id)) is not None:
             given = document.vectors[document.vectors.any(axis=1)].astype(np.float32)
             alike = stored.vectors.shape == given.shape
@@ -36,22 +37,24 @@ def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> Non
     type=click.Choice(["int8", "float16"]),
     help="How a new file stores vectors.  [default: int8]",
 )
-@click.option("--model", help="Record the text encoder that made the vectors.")
+@click.option("--model", help="Record the text encoder that made the vectors.  [default: FOLDER's]")
 def import_(file: Path, folder: Path, vectors: StoredAs | None, model: str | None) -> None:
     """Load the embeddings in FOLDER into FILE, creating it if need be.
 
     FOLDER holds documents.npy [tokens, dim] and doclens.npy [documents], and may hold
-    token_ids.npy [tokens], doc_ids.npy [documents] and documents.jsonl. A document whose id
-    exists is replaced.
+    token_ids.npy [tokens], doc_ids.npy [documents], documents.jsonl and model.json. A document
+    whose id exists is replaced.
     """
     collection = Collection(folder)
     with progress_bar() as progress:
         for done, document in enumerate(collection, 1):  # first, so that bad input changes nothing
             tachiomdb.validate(document)
             progress("checking", done, len(collection))
-        with tachiomdb.connect(file, vectors=vectors, model=model) as con:
-            if len(con) and not collection.has_ids:
+        recorded = model_to_record(folder, collection.vectors.shape[1], model)
+        if not collection.has_ids and file.is_file() and file.stat().st_size:
+            with tachiomdb.connect(file, readonly=True) as con:
                 _refuse_to_replace(con, collection)
+        with tachiomdb.connect(file, vectors=vectors, model=recorded) as con:
             count = con.load(collection, progress=progress)
     click.echo(f"imported {count} documents, {len(collection.vectors)} tokens")
 
