@@ -8,6 +8,8 @@ import numpy as np
 
 from tachiomdb import Document, Encoded
 
+TOO_FEW_TO_RANK = 100  # documents: the index's shortest shortlist holds most of them
+
 
 def maxsim(query, vectors):
     return float((np.asarray(vectors, float) @ np.asarray(query, float).T).max(axis=0).sum())
@@ -61,6 +63,10 @@ class Language:
     def query(self, tokens=8):
         return self.say(self.token_ids(tokens))
 
+    def rare_query(self, tokens=8):
+        """Of all words alike. Common words tie in many documents, which defeats an index."""
+        return self.say(self.rng.integers(len(self.words), size=tokens))
+
     def document(self, document_id, tokens=30):
         token_ids = self.token_ids(self.rng.integers(tokens // 2 + 1, tokens * 3 // 2 + 1))
         return Document(document_id, self.say(token_ids), token_ids)
@@ -69,9 +75,31 @@ class Language:
         return [self.document(number, tokens) for number in range(first, first + count)]
 
 
-def recall(con, language, truth, queries=30, tokens=8, k=10):
-    asked = [language.query(tokens) for _ in range(queries)]
-    return np.mean([ranks_right(con.search(q, k).fetchall(), q, truth, k) for q in asked])
+def used_the_index(cursor, documents):
+    """Whether the index chose the hits, with no more than a short tail scored exactly."""
+    counts = {stage.name: stage.candidates for stage in cursor.stages}
+    return "rescore" in counts and counts.get("exact", 0) <= documents / 10
+
+
+def recall_of(con, queries, truth, k=10, served_by="index", **options):
+    """The share of true hits. Exact scoring always gets 1, so a test says what is to serve it.
+
+    `served_by` is "index", "exact" or "either". A tenth of the queries may go the other way,
+    since each search decides for itself whether the index is worth going on with.
+    """
+    cursors = [con.search(query, k, **options) for query in queries]
+    indexed = sum(used_the_index(cursor, len(truth)) for cursor in cursors)
+    served = {"index": indexed, "exact": len(queries) - indexed, "either": len(queries)}[served_by]
+    assert served >= 0.9 * len(queries), f"the index served {indexed} of {len(queries)} queries"
+    found = zip(cursors, queries, strict=True)
+    return np.mean([ranks_right(cursor.fetchall(), query, truth, k) for cursor, query in found])
+
+
+def recall(con, language, truth, queries=30, tokens=8, rare=False, served_by=None, **options):
+    """`recall_of` new queries. By default the index must serve them, if it has enough to rank."""
+    served_by = served_by or ("index" if len(truth) > TOO_FEW_TO_RANK else "either")
+    asked = [(language.rare_query if rare else language.query)(tokens) for _ in range(queries)]
+    return recall_of(con, asked, truth, served_by=served_by, **options)
 
 
 def eventually(condition, seconds=120):

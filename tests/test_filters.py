@@ -10,7 +10,7 @@ import pytest
 import reference_filters as reference
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from oracle import as_truth, maxsim, ranks_right, tolerance
+from oracle import as_truth, maxsim, recall, recall_of, tolerance
 from reference_filters import LONG, matches
 
 import tachiomdb
@@ -182,20 +182,19 @@ def loaded(con, language):
 
 def test_a_filter_applies_before_the_cut(con, language, loaded):
     for most in (3, 40, 400, 2000, 3960):
-        truth, asked = as_truth(loaded[:most]), [language.query() for _ in range(10)]
-        found = con.search_many(asked, where={"n": {"$lt": most}})
-        assert (
-            np.mean([ranks_right(h, q, truth, 10) for h, q in zip(found, asked, strict=True)])
-            >= 0.97
-        )
+        truth, where = as_truth(loaded[:most]), {"n": {"$lt": most}}
+        served_by = "index" if most >= 2000 else "exact"
+        share = recall(con, language, truth, 10, rare=True, served_by=served_by, where=where)
+        assert share >= 0.97
 
 
 def test_a_filter_may_exclude_all_the_best(con, language, loaded):
     shares = []
     for query in (language.query() for _ in range(10)):
         ranked = sorted(loaded, key=lambda d: -maxsim(query, d.vectors))
-        hits = con.search(query, where={"n": {"$nin": [d.id for d in ranked[:1000]]}}).fetchall()
-        shares.append(ranks_right(hits, query, as_truth(ranked[1000:]), 10))
+        truth, where = as_truth(ranked[1000:]), {"n": {"$nin": [d.id for d in ranked[:1000]]}}
+        # What is left is nearly tied, so the search goes deeper or scores everything.
+        shares.append(recall_of(con, [query], truth, served_by="either", where=where))
     assert np.mean(shares) >= 0.97
 
 

@@ -10,7 +10,7 @@ import pytest
 from oracle import Language, as_truth, eventually, recall
 
 import tachiomdb
-from tachiomdb import BusyError
+from tachiomdb import BusyError, SearchSettings
 from tachiomdb.engine import limits
 from tachiomdb.engine.maintenance import background, runner, sample
 from tachiomdb.engine.maintenance.runner import Maintenance
@@ -143,7 +143,9 @@ def test_reclustering_resumes_after_an_interrupt_at_any_commit(
             con.insert_many(documents[100:])
             trainings = con.stats().trainings
             generations_seen.add(con.stats().generations)
-            assert recall(con, language, as_truth(documents), queries=3) >= 0.9
+            # Segments this small would be scored exactly, unless the candidates are fixed.
+            fixed = SearchSettings(k_docs_to_score=40)
+            assert recall(con, language, as_truth(documents), queries=3, settings=fixed) >= 0.9
             con.maintain()
             stats = con.stats()
             assert (stats.generations, stats.trainings, stats.due) == (1, trainings, ())

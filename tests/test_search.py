@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import Language, as_truth, assert_exact, maxsim, ranks_right, recall
+from oracle import Language, as_truth, assert_exact, maxsim, ranks_right, recall, recall_of
 
 import tachiomdb
 from tachiomdb import Document, SearchSettings
@@ -19,15 +19,22 @@ def check_against_brute_force(con, language, documents, **asked):
     assert recall(con, language, truth, **asked) >= 0.98
 
 
-@pytest.mark.parametrize("dimension", [1, 6, 96, 130, 1024])
+@pytest.mark.parametrize("dimension", [1, 96, 130, 1024])
 def test_dimensions(con, dimension):
     language = Language(dimension)
     check_against_brute_force(con, language, language.documents(DOCUMENTS))
 
 
+@pytest.mark.parametrize(("noise", "served_by"), [(0.2, "index"), (0.4, "either")])
+def test_few_dimensions(con, noise, served_by):
+    """With more noise the words overlap, and exact scoring often steps in."""
+    language = Language(6, noise=noise)
+    check_against_brute_force(con, language, language.documents(DOCUMENTS), served_by=served_by)
+
+
 def test_the_largest_dimension(con, small_limits):
     language = Language(4096, words=50)
-    check_against_brute_force(con, language, language.documents(120, tokens=10))
+    check_against_brute_force(con, language, language.documents(200, tokens=10))
 
 
 @pytest.mark.parametrize("scale", [1e-9, 0.01, 30, 1e9])
@@ -50,24 +57,30 @@ def test_without_useful_token_ids(con, language, kind):
         }[kind]
 
     documents = [d._replace(token_ids=token_ids(d)) for d in language.documents(DOCUMENTS)]
-    check_against_brute_force(con, language, documents)
+    # Common words are then told apart less well, and half of their queries are scored exactly.
+    check_against_brute_force(con, language, documents, served_by="either")
+    assert recall(con, language, as_truth(documents), rare=True) >= 0.98
 
 
 def test_vectors_without_any_structure(con):
     language = Language(64, noise=100, scale=0.01)
-    check_against_brute_force(con, language, language.documents(DOCUMENTS))
+    check_against_brute_force(con, language, language.documents(DOCUMENTS), served_by="exact")
 
 
 def test_one_query_token_among_vectors_without_any_structure(con):
     language = Language(128, noise=100, scale=0.01)
     documents = [Document(number, language.query(16)) for number in range(3000)]
     con.load(documents)
-    assert recall(con, language, as_truth(documents), tokens=1) >= 0.98
+    assert recall(con, language, as_truth(documents), tokens=1, served_by="exact") >= 0.98
 
 
 def test_vectors_far_from_the_origin(con, language):
     language.words += 3
-    check_against_brute_force(con, language, language.documents(DOCUMENTS))
+    documents = language.documents(DOCUMENTS)
+    # Gather then says little, and exact scoring steps in unless the candidates are fixed.
+    check_against_brute_force(con, language, documents, served_by="either")
+    fixed = SearchSettings(k_docs_to_score=300)
+    assert recall(con, language, as_truth(documents), settings=fixed) >= 0.98
 
 
 def test_documents_of_very_different_norms(con, language):
@@ -83,7 +96,7 @@ def test_documents_of_one_token(con, language, small_limits):
 def test_one_unclustered_vector_per_document(con):
     language = Language(64, noise=100, scale=0.01)
     documents = [Document(number, language.query(1)) for number in range(34_000)]
-    check_against_brute_force(con, language, documents, tokens=1, queries=3)
+    check_against_brute_force(con, language, documents, tokens=1, queries=3, served_by="exact")
 
 
 def test_a_huge_document_does_no_harm_after_it_is_deleted(con, language):
@@ -91,6 +104,9 @@ def test_a_huge_document_does_no_harm_after_it_is_deleted(con, language):
     con.load(documents)
     con.insert("huge", 1e5 * language.query(3000))
     con.delete("huge")
+    # Until maintenance removes them, its centroids drown out all others.
+    assert recall(con, language, as_truth(documents), served_by="either") >= 0.98
+    con.maintain()
     assert recall(con, language, as_truth(documents)) >= 0.98
 
 
@@ -115,12 +131,14 @@ def loaded(tmp_path_factory):
 def test_query_lengths(loaded, tokens, walk, monkeypatch):
     if walk:
         monkeypatch.setattr(limits, "SCAN_VALUES", 0)
-    assert recall(*loaded, tokens=tokens) >= 0.98
+    assert recall(*loaded, tokens=tokens, rare=tokens == 1) >= 0.98
+    if tokens == 1:  # one common word ties in so many documents that exact scoring may step in
+        assert recall(*loaded, tokens=1, served_by="either") >= 0.98
 
 
-@pytest.mark.parametrize("k", [1, 1000, 4001, 10**30])
+@pytest.mark.parametrize("k", [1, 100, 1000, 4001, 10**30])
 def test_any_k(loaded, k):
-    assert recall(*loaded, k=k, queries=3) >= 0.98
+    assert recall(*loaded, k=k, queries=3, served_by="index" if k <= 100 else "exact") >= 0.98
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
@@ -149,14 +167,13 @@ def test_one_odd_document_among_identical_ones(con, language, odd_ids, odd_comes
     assert [hit.id for hit in con.search(usual)] == list(range(10))
 
 
-@pytest.mark.parametrize("count", [0, 1, 50, 2500])
+@pytest.mark.parametrize("count", [0, 1, 50, 2500, 3500])
 def test_ids_limit_the_search(loaded, count):
     con, language, truth = loaded
     chosen, query = language.rng.permutation(4000)[:count], language.query()
-    hits = con.search(query, ids=[*chosen, *chosen[:3], "unknown"]).fetchall()
-    assert (
-        ranks_right(hits, query, {number: truth[number] for number in chosen.tolist()}, 10) >= 0.9
-    )
+    ids, among = [*chosen, *chosen[:3], "unknown"], {n: truth[n] for n in chosen.tolist()}
+    served_by = "index" if count == 3500 else "exact"
+    assert recall_of(con, [query], among, served_by=served_by, ids=ids) >= 0.9
 
 
 def test_effort_and_settings_change_recall_but_no_promise(loaded):
