@@ -1,6 +1,8 @@
 """Evaluate on a BEIR collection: a folder with corpus.jsonl, queries.jsonl and qrels/test.tsv.
 
-python examples/beir.py scifact.tdb scifact
+    python examples/beir.py scifact.tdb scifact
+
+It needs the text and eval extras.
 """
 
 import csv

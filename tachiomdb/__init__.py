@@ -13,6 +13,7 @@ from tachiomdb.errors import (
     Error,
     IntegrityError,
     InterfaceError,
+    MissingExtraError,
     OperationalError,
     ProgrammingError,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "IntegrityError",
     "InterfaceError",
     "Match",
+    "MissingExtraError",
     "ModelInfo",
     "OperationalError",
     "ProgrammingError",

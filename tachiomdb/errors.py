@@ -1,5 +1,8 @@
 """The exceptions, arranged as in PEP 249."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of every error that tachiomdb raises."""
@@ -35,3 +38,19 @@ class ProgrammingError(DatabaseError):
 
 class ClosedError(InterfaceError, ProgrammingError):
     """A connection or cursor was used after it was closed."""
+
+
+class MissingExtraError(ProgrammingError, ModuleNotFoundError):
+    """A call needs an optional package that is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Put around an optional import, so that its failure says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the extra tachiomdb[{extra}], as {error.name} is missing: "
+            f'in a clone, pip install ".[{extra}]"'
+        ) from error

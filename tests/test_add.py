@@ -7,6 +7,9 @@ import pytest
 import tachiomdb
 from tachiomdb import DataError
 
+pypdf = pytest.importorskip("pypdf")
+pytest.importorskip("semantic_text_splitter")
+
 PARAGRAPHS = [
     f"Paragraph {number} has its own word w{number}, and some more." for number in range(30)
 ]
@@ -32,10 +35,9 @@ def texts(con):
 
 
 def pdf(*pages):
-    from pypdf import PdfWriter
     from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-    writer = PdfWriter()
+    writer = pypdf.PdfWriter()
     font = {
         NameObject("/Subtype"): NameObject("/Type1"),
         NameObject("/BaseFont"): NameObject("/Helvetica"),
@@ -208,6 +210,7 @@ def test_matched_words_are_highlighted(con, capsys, monkeypatch):
 
 
 def test_eval_takes_beirs_queries_as_text(run, path, tmp_path, words):
+    pytest.importorskip("ir_measures")
     write_records(tmp_path / "corpus.jsonl", 20)
     (tmp_path / "queries.jsonl").write_text('{"_id": "q", "text": "w3"}\n{"_id": "r", "text": "x"}')
     (tmp_path / "qrels").mkdir()

@@ -32,6 +32,7 @@ def folder(tmp_path):
 
 
 def test_import_info_recluster_and_eval(run, path, folder, tmp_path):
+    pytest.importorskip("ir_measures")
     assert run("import", path, folder) == "imported 3 documents, 4 tokens\n"
     assert "drift" in run("info", path) and "nDCG@10" in run("eval", path, folder)
     assert run("recluster", path) == "3 centroids for 4 tokens\n"
@@ -83,7 +84,17 @@ def test_a_bad_collection_creates_nothing(run, path, folder, name, content, caus
     assert list(path.parent.iterdir()) == [folder]
 
 
+def test_only_labels_need_the_eval_extra(run, path, folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ir_measures", None)
+    run("import", path, folder)
+    assert 'pip install ".[eval]"' in run("eval", path, folder, "--run", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    (folder / "qrels.tsv").unlink()
+    assert json.loads(run("eval", path, folder, "--json"))["recall@10"] == 1
+
+
 def test_labels_under_another_name(run, path, folder):
+    pytest.importorskip("ir_measures")
     run("import", path, folder)
     (folder / "qrels.tsv").rename(folder / "qrels.dev.tsv")
     assert json.loads(run("eval", path, folder, "--json"))["judged_queries"] == 2
@@ -101,10 +112,11 @@ def test_bad_paths_and_options(run, path, folder, tmp_path):
     assert "not a tachiomdb database" in run("import", folder / "qrels.tsv", folder)
     assert "No such command" in run("frobnicate")
     run("import", path, folder)
-    assert "effort must be" in run("eval", path, folder, "--effort", "0")
     for taken in (path, folder / "qrels.tsv"):
         assert "is not a run" in run("eval", path, folder, "--run", taken)
     assert (folder / "qrels.tsv").read_text() == QRELS
+    (folder / "qrels.tsv").unlink()
+    assert "effort must be" in run("eval", path, folder, "--effort", "0")
 
 
 @pytest.mark.parametrize(

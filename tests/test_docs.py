@@ -31,6 +31,8 @@ def beside_the_manual(tmp_path, monkeypatch, words):
     "page", [page for page in PAGES if page.name != "integrations.md"], ids=str
 )
 def test_the_python_blocks_run(beside_the_manual, page):
+    if "con.add(" in (ROOT / page).read_text("utf-8"):
+        pytest.importorskip("semantic_text_splitter")
     assert run_blocks(page) == (ROOT / page).read_text("utf-8").count("```python")
 
 

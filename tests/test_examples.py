@@ -33,6 +33,7 @@ def test_pages(path, capsys):
 
 
 def test_beir(path, tmp_path, words, capsys):
+    pytest.importorskip("ir_measures")
     (tmp_path / "corpus.jsonl").write_text('{"_id": "a", "text": "tea"}\n{"_id": "b", "text": "x"}')
     (tmp_path / "queries.jsonl").write_text('{"_id": "q", "text": "tea"}')
     (tmp_path / "qrels").mkdir()

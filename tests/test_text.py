@@ -1,7 +1,5 @@
 """Documents and queries as text."""
 
-import sys
-
 import numpy as np
 import pytest
 from oracle import WordEncoder
@@ -13,6 +11,7 @@ FILLER = " ".join(f"Filler number {number}, and more." for number in range(200))
 
 
 def test_the_end_of_a_long_text_is_found_and_explained(path):
+    pytest.importorskip("semantic_text_splitter")
     text = f"{FILLER} Süß, the zebra sleeps."
     with tachiomdb.connect(path, model=WordEncoder()) as con:
         con.insert("long", text=text)
@@ -26,6 +25,7 @@ def test_the_end_of_a_long_text_is_found_and_explained(path):
 
 
 def test_batches_equal_one_by_one_and_keep_their_order(path):
+    pytest.importorskip("semantic_text_splitter")
     shared = {}
 
     def documents():
@@ -112,13 +112,6 @@ def test_the_smallest_encoder_has_two_methods(path):
             con.search(" ")
         with pytest.raises(DataError, match="document 3 has no vectors"):
             con.insert(3)
-
-
-def test_without_the_extra_the_error_says_what_to_install(path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(ProgrammingError, match=r"tachiomdb\[text\]"):
-        tachiomdb.connect(path, model=tachiomdb.DEFAULT_MODEL)
-    assert not list(path.parent.iterdir())
 
 
 def test_the_real_model(path, capfd):

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
 from tachiomdb import Connection, DataError, Hit
 from tachiomdb.cli.qrels import Qrels
+from tachiomdb.errors import needs_extra
 from tachiomdb.ingest.ids import stored_ids
 from tachiomdb.types import Id, Progress
 
@@ -70,9 +72,14 @@ def labels_for(con: Connection, queries: dict[Id, np.ndarray], qrels: Qrels) -> 
     return labels
 
 
-def quality(run: Run, labels: Qrels) -> dict[str, float]:
-    import ir_measures  # slow to import, and only this needs it
+def evaluator() -> ModuleType:
+    with needs_extra("eval", "measuring quality against labels"):
+        import ir_measures
+    return ir_measures
 
+
+def quality(run: Run, labels: Qrels) -> dict[str, float]:
+    ir_measures = evaluator()
     measures = {
         "nDCG@10": ir_measures.nDCG @ 10,
         "MRR@10": ir_measures.RR @ 10,

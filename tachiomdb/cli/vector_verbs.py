@@ -100,6 +100,8 @@ def eval_(
         if not len(con):
             raise DataError(f"{file} holds no documents")
         labels = evaluation.labels_for(con, queries, read_qrels(qrels)) if qrels else None
+        if labels:
+            evaluation.evaluator()  # if it is missing, say so before the long part
         if as_text:  # BEIR's file has the queries of every split
             judged = (name for name in queries if not labels or str(name) in labels)
             queries = {name: con.encode_query(queries[name]) for name in judged}

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from tachiomdb.errors import DataError
+from tachiomdb.errors import DataError, needs_extra
 from tachiomdb.types import ArrayLike, Encoded
 
 _PASSAGE_CHARACTERS = 1000  # for an encoder that states no length
@@ -38,7 +38,8 @@ def _measure(encoder: Any, is_query: bool) -> tuple[Callable[[str], int], int] |
 
 
 def _split(text: str, size: Callable[[str], int], capacity: Any, markdown: bool) -> list[Piece]:
-    from semantic_text_splitter import MarkdownSplitter, TextSplitter
+    with needs_extra("files", "splitting text"):
+        from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
     splitter = MarkdownSplitter if markdown else TextSplitter
     return splitter.from_callback(size, capacity).chunk_indices(text)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tachiomdb.encoders.encoder import Token
 from tachiomdb.encoders.sketches import SAMPLE_PROBE, alike
-from tachiomdb.errors import OperationalError, ProgrammingError
+from tachiomdb.errors import OperationalError, ProgrammingError, needs_extra
 from tachiomdb.types import Encoded, ModelInfo
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
@@ -104,12 +104,8 @@ def _use_bfloat16(model: Any) -> None:
 
 
 def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo]:
-    try:
+    with needs_extra("text", "loading a model"):
         from sentence_transformers import MultiVectorEncoder
-    except ImportError as error:
-        raise ProgrammingError(
-            "encoding text needs the extra tachiomdb[text]: in a clone, pip install '.[text]'"
-        ) from error
     try:
         with _quiet():
             safe = {"use_safetensors": True}  # other weight files are pickles

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tachiomdb.errors import DataError
+from tachiomdb.errors import DataError, needs_extra
 from tachiomdb.ingest import records
 from tachiomdb.ingest.decoding import text_lines
 from tachiomdb.ingest.json_lines import read_objects
@@ -36,7 +36,8 @@ def _markdown(data: bytes) -> Iterator[Section]:
 
 
 def _pdf(data: bytes) -> Iterator[Section]:
-    import pypdf
+    with needs_extra("files", "reading a PDF"):
+        import pypdf
 
     try:
         pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from langchain_core.documents import Document
-from langchain_core.embeddings import Embeddings
-from langchain_core.vectorstores import VectorStore
 
 import tachiomdb
 from tachiomdb import Encoder, Hit
+from tachiomdb.errors import needs_extra
 from tachiomdb.ingest.ids import stored_ids
 from tachiomdb.types import Id, Where
+
+with needs_extra("langchain", "the LangChain store"):
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.vectorstores import VectorStore
 
 Model = Embeddings | Encoder | str | None
 

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle, TextNode
-from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
-
 from tachiomdb import Connection, Document, Hit
+from tachiomdb.errors import needs_extra
+
+with needs_extra("llama-index", "the LlamaIndex retriever"):
+    from llama_index.core.retrievers import BaseRetriever
+    from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle, TextNode
+    from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
 
 
 def _node(hit: Hit) -> BaseNode:

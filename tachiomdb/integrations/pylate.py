@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pylate.indexes.base import Base
 
 import tachiomdb
 from tachiomdb import DataError, Document, IntegrityError
+from tachiomdb.errors import needs_extra
 from tachiomdb.types import ArrayLike, Id
+
+with needs_extra("pylate", "the PyLate index"):
+    from pylate.indexes.base import Base
 
 
 def _as_batch(embeddings: Any) -> Any:
