@@ -1,11 +1,15 @@
 """Keeping a database in step with a folder of files."""
 
+import io
 import json
+import os
+import sys
 
 import pytest
 
 import tachiomdb
 from tachiomdb import DataError
+from tachiomdb.cli import main
 
 pypdf = pytest.importorskip("pypdf")
 pytest.importorskip("semantic_text_splitter")
@@ -186,18 +190,35 @@ def test_a_file_that_cannot_be_read_says_why(con, tmp_path, name, content, cause
 
 
 def test_the_search_verb(run, path, folder, words, monkeypatch):
-    (folder / "evil\x1b[31m.txt").write_text("walrus \x1b]0;title\x07 [bold]tusk\u202e")
+    # Windows allows no escape character in a name.
+    evil, spelled = ("\u202e", "\\u202e") if os.name == "nt" else ("\x1b[31m", "\\x1b[31m")
+    (folder / f"evil{evil}.txt").write_text("walrus \x1b]0;title\x07 [bold]tusk\u202e", "utf-8")
     monkeypatch.chdir(folder)
     run("add", path, folder)
     assert run("search", path, "green", "tea", "-k", 1) == "short.TXT:1  3.00\n    Green tea.\n\n"
     shown = run("search", path, "walrus", "-k", 1)
-    assert "evil\\x1b[31m.txt:1" in shown and "\\x1b]0;title\\x07 [bold]tusk\\u202e" in shown
+    assert f"evil{spelled}.txt:1" in shown and "\\x1b]0;title\\x07 [bold]tusk\\u202e" in shown
     words.loads = 0
     lines = run("search", path, "--json", "--group-by", "source", stdin="tea\n\nw3\n").splitlines()
     hits = list(map(json.loads, lines))
     assert [hit["query"] for hit in hits] == ["tea"] * 3 + ["w3"] * 3 and words.loads == 1
     assert hits[0]["text"] == "Green tea." and hits[0].keys() > {"id", "score", "text", "metadata"}
     assert run("search", path, "tea", "--where", '{"line": 0}') == ""
+
+
+def test_pipes_carry_utf_8_whatever_the_code_page(con, path, monkeypatch):
+    con.insert("a", text="чай")
+    stdin, stdout = (io.TextIOWrapper(io.BytesIO(b), "cp1252") for b in ("\ufeffчай".encode(), b""))
+    for name, value in {
+        "stdin": stdin,
+        "stdout": stdout,
+        "argv": ["", "search", str(path)],
+    }.items():
+        monkeypatch.setattr(sys, name, value)
+    monkeypatch.setattr("logging.disable", lambda: None)
+    with pytest.raises(SystemExit):
+        main()
+    assert stdout.buffer.getvalue().decode().split() == [">", "чай", "a", "2.00", "чай"]
 
 
 def test_matched_words_are_highlighted(con, capsys, monkeypatch):
@@ -256,6 +277,7 @@ def test_a_record_that_moves_to_another_file_keeps_its_id(con, tmp_path):
     assert [(d.id, d.metadata["source"]) for d in con.scan()] == [("d0", str(tmp_path / "a.jsonl"))]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege")
 def test_a_folder_replaced_by_a_link_is_pruned(con, folder, tmp_path):
     con.add(tmp_path)
     count = len(con)
@@ -263,9 +285,13 @@ def test_a_folder_replaced_by_a_link_is_pruned(con, folder, tmp_path):
     assert con.add(tmp_path, prune=True).removed == 2 and len(con) == count
 
 
-def test_a_locked_pdf_and_an_undecodable_name_are_named(con, tmp_path):
+def test_a_locked_pdf_is_named(con, tmp_path):
     (book := pdf("Secret")).encrypt("password", algorithm="AES-128")
     book.write(tmp_path / "book.pdf")
+    assert list(con.add(tmp_path).failures.values()) == ["it is protected by a password"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_an_undecodable_name_is_named(con, tmp_path):
     (tmp_path / "caf\udce9.txt").write_text("Coffee.")
-    causes = list(con.add(tmp_path).failures.values())
-    assert causes == ["it is protected by a password", "its path is not UTF-8: rename it"]
+    assert list(con.add(tmp_path).failures.values()) == ["its path is not UTF-8: rename it"]

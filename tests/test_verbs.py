@@ -36,6 +36,7 @@ def everything(path):
 
 
 def test_import_reads_an_export_back(run, file, tmp_path):
+    (tmp_path / "out").mkdir()
     assert run("export", file, tmp_path / "out") == "exported 4 documents\n"
     run("import", tmp_path / "again.tdb", tmp_path / "out")
     for again, stored in zip(everything(tmp_path / "again.tdb"), everything(file), strict=True):

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import sys
 import warnings
@@ -38,13 +39,29 @@ def verbs() -> None:
     """An embedded database for late-interaction search."""
 
 
+def _set_up_streams() -> None:
+    """Pipes and files carry UTF-8 on every system. Windows would use a legacy code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig")  # PowerShell may send a byte order mark
+
+
 def main() -> None:
     """Any failure is one line on standard error and a non-zero exit."""
     logging.disable()  # the libraries' own warnings and reports mean nothing to our user
     warnings.simplefilter("ignore")
     atexit.register(gc.freeze)  # collecting every module at exit is a fifth of a short run
+    _set_up_streams()
+    # Windows leaves wildcards to the program. Only add takes paths: a query or an id may have a ?.
+    expand = sys.argv[1:2] == ["add"]
     try:
-        sys.exit(verbs.main(prog_name="tachiomdb", standalone_mode=False))
+        sys.exit(
+            verbs.main(prog_name="tachiomdb", standalone_mode=False, windows_expand_args=expand)
+        )
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

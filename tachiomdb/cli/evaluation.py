@@ -113,4 +113,4 @@ def write_run(path: Path, run: Run) -> None:
                 if name.split() != [name] or not name.isprintable():
                     raise DataError(f"a TREC run cannot hold the id {name!r}")
             lines.append(f"{query} Q0 {hit.id} {rank} {hit.score:.9g} {_RUN_TAG}\n")
-    path.write_text("".join(lines), "utf-8")
+    path.write_text("".join(lines), "utf-8", newline="\n")

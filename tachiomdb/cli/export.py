@@ -54,7 +54,7 @@ def _write(con: Connection, folder: Path, progress: Progress) -> int:
     if not has_token_ids:
         (folder / "token_ids.npy").unlink()
     for path in folder.iterdir():
-        with path.open("rb+") as file:
+        with path.open("rb+") as file:  # Windows syncs only a file that is open for writing
             os.fsync(file)
     return len(ids)
 
@@ -68,5 +68,7 @@ def write_folder(con: Connection, folder: Path, progress: Progress) -> int:
         raise DataError(f"cannot create {folder}: the folder {folder.parent} does not exist")
     with TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as draft, con.snapshot():
         count = _write(con, Path(draft), progress)
+        if os.name == "nt" and folder.exists():
+            folder.rmdir()  # Windows cannot rename onto a folder, even an empty one
         os.replace(draft, folder)
     return count

@@ -100,7 +100,9 @@ def root_of(name: str) -> Path:
     path = Path(name)
     if not os.path.exists(path):
         raise DataError(f"{name!r} does not exist")
-    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    # A link to a file keeps its own name. On Windows, resolving also settles a name's case.
+    is_link_to_file = path.is_symlink() and not path.is_dir()
+    return path.parent.resolve() / path.name if is_link_to_file else path.resolve()
 
 
 def find_files(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
@@ -109,6 +111,8 @@ def find_files(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path
         yield root
         return
     for folder, folders, names in os.walk(root, onerror=on_error):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        visible = (Path(folder, name) for name in sorted(folders) if not name.startswith("."))
+        # os.walk skips links to folders, but would follow a Windows junction.
+        folders[:] = [path.name for path in visible if Path(os.path.realpath(path)) == path]
         paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from (path for path in paths if path.suffix.lower() in READERS)
