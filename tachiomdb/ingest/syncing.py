@@ -7,9 +7,9 @@ of passages, so a file is up to date if that many passages carry its digest.
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
@@ -50,43 +50,54 @@ def _check_section(section: Section) -> None:
         raise DataError(f"{unit} {number}: {error}") from error
 
 
-class _IdTaken(Exception):
-    """By another file, which may yet give it up: the record may have moved from there."""
+def _is_synced(document: Document) -> bool:
+    return "fingerprint" in (document.metadata or {}) and isinstance(_source_of(document), str)
+
+
+class _Change(NamedTuple):
+    """A file that differs from what the database has of it."""
+
+    path: Path
+    digest: str
+    sections: list[Section]
+    stored: dict[Id, Document]  # its passages in the database
 
 
 class Sync:
+    """One call of `add`."""
+
     def __init__(self, con: Store, encoder: Callable[[], Encoder], report: Progress) -> None:
         self._con, self._encoder, self._report = con, encoder, report
-        self._may_postpone = True
 
-    def _own_id(self, section: Section, source: str, stored: Container[Id]) -> Id:
-        """A record's id, under its file's name if a document from elsewhere has it."""
-        qualified = f"{source}#{section.id}"
-        if qualified in stored:
-            return qualified
-        if section.id in stored or (holder := self._con.get(section.id)) is None:
-            return section.id
-        synced = "fingerprint" in (holder.metadata or {}) and isinstance(_source_of(holder), str)
-        if synced and holder.text == section.text and _has_vanished(_source_of(holder)):
-            return section.id  # its file was renamed
-        if synced and self._may_postpone:
-            raise _IdTaken
-        return qualified
+    def _rival(self, section: Section, change: _Change) -> Document | None:
+        """The document from elsewhere that keeps a record from having its own id, if any."""
+        if section.id is None or section.id in change.stored:
+            return None
+        holder = self._con.get(section.id)
+        if holder and _is_synced(holder) and holder.text == section.text:
+            return None if _has_vanished(_source_of(holder)) else holder  # a renamed file keeps it
+        return holder
 
-    def _documents(
-        self, source: str, sections: list[Section], stored: Container[Id]
-    ) -> Iterator[Document]:
-        seen: Counter[str] = Counter()
-        for section in sections:
-            _check_section(section)
+    def _own_id(self, section: Section, change: _Change) -> Id:
+        """A record's id, or PATH#ID if a document from elsewhere has it or once had."""
+        qualified = f"{change.path}#{section.id}"
+        is_taken = qualified in change.stored or self._rival(section, change)
+        return qualified if is_taken else section.id
+
+    def _wants_another_files_id(self, change: _Change) -> bool:
+        new = (s for s in change.sections if f"{change.path}#{s.id}" not in change.stored)
+        rivals = (self._rival(section, change) for section in new)
+        return any(rival and _is_synced(rival) for rival in rivals)
+
+    def _documents(self, change: _Change) -> Iterator[Document]:
+        source, seen = str(change.path), Counter[str]()
+        for section in change.sections:
             fields = {
                 f"record_{k}" if k in _OWN_FIELDS else k: v for k, v in section.metadata.items()
             }
             metadata = {"source": source, **section.place, **fields}
             if section.id is not None:
-                yield Document(
-                    self._own_id(section, source, stored), text=section.text, metadata=metadata
-                )
+                yield Document(self._own_id(section, change), text=section.text, metadata=metadata)
                 continue
             line, counted = 1, 0
             for start, text in passages(self._encoder(), section.text, section.markdown):
@@ -98,14 +109,13 @@ class Sync:
                 seen[name] += 1
                 yield Document(f"{source}#{name}-{seen[name]}", text=text, metadata=metadata)
 
-    def _wanted(
-        self, path: Path, data: bytes, digest: str, stored: Container[Id]
-    ) -> list[Document]:
+    def _wanted(self, change: _Change) -> list[Document]:
+        """The passages that the file should have, without their vectors."""
         found: dict[Id, Document] = {}
-        for document in self._documents(str(path), files.read_sections(path, data), stored):
+        for document in self._documents(change):
             if found.setdefault(check_record(document).id, document) is not document:
                 raise DataError(f"it has the id {document.id!r} more than once")
-        mark = {"fingerprint": f"{digest}:{len(found)}"}
+        mark = {"fingerprint": f"{change.digest}:{len(found)}"}
         return [d._replace(metadata={**(d.metadata or {}), **mark}) for d in found.values()]
 
     def _encoded(self, name: str, documents: list[Document]) -> Iterator[list[Document]]:
@@ -114,16 +124,21 @@ class Sync:
                 self._report(f"encoding {name}", first, len(documents))
             yield self._con.encode(documents[first : first + BATCH_TEXTS])
 
-    def _file(self, path: Path) -> int | None:
-        """Update a file's passages. Returns how many were encoded, or None for no change."""
+    def _read(self, path: Path) -> _Change | None:
+        """None if the database is up to date with the file."""
         con, data, source = self._con, files.read_bytes(path), str(path)
         digest, count = xxh3_128_hexdigest(data), con.count(where=_from(source))
-        if count and count == con.count(
-            where={"source": source, "fingerprint": f"{digest}:{count}"}
-        ):
+        up_to_date = {"source": source, "fingerprint": f"{digest}:{count}"}
+        if count and count == con.count(where=up_to_date):
             return None
-        stored = {document.id: document for document in con.scan(where=_from(source))}
-        wanted = self._wanted(path, data, digest, stored)
+        sections = files.read_sections(path, data)
+        for section in sections:
+            _check_section(section)
+        return _Change(path, digest, sections, {d.id: d for d in con.scan(where=_from(source))})
+
+    def _apply(self, change: _Change) -> int | None:
+        """Update a file's passages. Returns how many were encoded, or None for no change."""
+        con, path, stored, wanted = self._con, change.path, change.stored, self._wanted(change)
         if not wanted and not stored:
             return None
         kept = {d.id: d for d in wanted if d.id in stored and stored[d.id].text == d.text}
@@ -135,7 +150,7 @@ class Sync:
         else:
             encoded = [document for batch in batches for document in batch]
             with con.transaction():
-                present = {document.id for document in con.scan(where=_from(source))}
+                present = {document.id for document in con.scan(where=_from(str(path)))}
                 con.delete(present - kept.keys())
                 for document in changed:
                     con.update(document.id, metadata=document.metadata)
@@ -157,15 +172,24 @@ class Sync:
 
         paths = list({path: None for root in roots for path in files.find_files(root, unreadable)})
         removed = sum(self._prune(root) for root in roots if prune and root.is_dir())
-        outcomes, found = [], len(paths)
-        for done, path in enumerate(paths):
-            self._report("adding files", done, len(paths))
-            self._may_postpone = done < found
+        outcomes: list[int | None] = []
+
+        def sync(path: Path, may_wait: bool) -> bool:
+            """Returns False if the file is left for the second pass."""
+            self._report("adding files", min(len(outcomes) + len(failures), len(paths)), len(paths))
             try:
-                outcomes.append(self._file(path))
-            except _IdTaken:
-                paths.append(path)
+                change = self._read(path)
+                if change and may_wait and self._wants_another_files_id(change):
+                    return False
+                outcomes.append(self._apply(change) if change else None)
             except DataError as error:
                 failures[str(path)] = str(error)
+            return True
+
+        # A record may have moved here from a file that comes later. So a file that wants another
+        # file's id waits for the second pass, by when that file has given the id up if it will.
+        waiting = [path for path in paths if not sync(path, may_wait=True)]
+        for path in waiting:
+            sync(path, may_wait=False)
         encoded = [count for count in outcomes if count is not None]
         return Added(len(encoded), outcomes.count(None), removed, sum(encoded), failures)
