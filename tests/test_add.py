@@ -208,7 +208,9 @@ def test_the_search_verb(run, path, folder, words, monkeypatch):
 
 def test_pipes_carry_utf_8_whatever_the_code_page(con, path, monkeypatch):
     con.insert("a", text="чай")
-    stdin, stdout = (io.TextIOWrapper(io.BytesIO(b), "cp1252") for b in ("\ufeffчай".encode(), b""))
+    stdin, stdout = (
+        io.TextIOWrapper(io.BytesIO(b), "cp1252") for b in ("чай".encode("utf-8-sig"), b"")
+    )
     for name, value in {
         "stdin": stdin,
         "stdout": stdout,

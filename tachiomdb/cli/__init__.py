@@ -54,7 +54,8 @@ def main() -> None:
     """Any failure is one line on standard error and a non-zero exit."""
     logging.disable()  # the libraries' own warnings and reports mean nothing to our user
     warnings.simplefilter("ignore")
-    atexit.register(gc.freeze)  # collecting every module at exit is a fifth of a short run
+    # Skips the garbage collection at exit, which takes a fifth of a short command's time.
+    atexit.register(gc.freeze)
     _set_up_streams()
     # Windows leaves wildcards to the program. Only add takes paths: a query or an id may have a ?.
     expand = sys.argv[1:2] == ["add"]

@@ -14,7 +14,7 @@ from tachiomdb.ingest.json_lines import read_objects
 from tachiomdb.types import Id
 
 RECORDS = "documents.jsonl"
-NO_TOKEN = -1  # in token_ids.npy, throughout a document that has none
+NO_TOKEN = -1  # fills token_ids.npy for a document that has no token ids
 
 
 def _read(path: Path) -> np.ndarray:
@@ -47,7 +47,7 @@ def _read_list(path: Path, kinds: str, holding: str) -> np.ndarray:
 
 
 def _read_ids(path: Path, count: int, counted_in: str) -> list[Id]:
-    """Positions from 0, if the file is absent."""
+    """The ids in a file or, if it is absent, the positions 0, 1, 2 and so on."""
     if not os.path.lexists(path):
         return list(range(count))
     values = _read_list(path, "iuUS", "strings or integers")

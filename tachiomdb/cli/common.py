@@ -1,4 +1,4 @@
-"""What the verbs share: the group, arguments, opening a file, and printing safely."""
+"""What the verbs share: arguments, opening a file, and printing safely."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import click
 import tachiomdb
 from tachiomdb.cli import tagged
 
-_JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
+_JOINERS = "\u200c\u200d"  # invisible, but needed to spell Persian, Indic scripts and emoji
 
 PATH = click.Path(path_type=Path, readable=False)
 file_argument = click.argument("file", type=PATH)

@@ -10,7 +10,8 @@ from tachiomdb import Hit, Match
 from tachiomdb.cli.common import printable
 
 _SHOWN_CHARACTERS = 1200  # a longer text is shown around its best match
-_STRONG = 0.75  # of the best match's score: every query token matches something, however weakly
+# Every query token matches something, so only matches with this share of the best score are marked.
+_STRONG = 0.75
 
 
 def _place(hit: Hit) -> str:

@@ -63,7 +63,7 @@ def recall(run: Run, exact: list[list[Hit]]) -> float:
 
 
 def labels_for(con: Connection, queries: dict[Id, np.ndarray], qrels: Qrels) -> Qrels:
-    """The labels of these queries. Ids that match nothing would silently score zero."""
+    """The labels of these queries. Labels that match nothing raise, rather than score zero."""
     labels = {str(query): qrels[str(query)] for query in queries if str(query) in qrels}
     if not labels:
         raise DataError("no query id of the labels is among the queries: check queries_ids.npy")
@@ -85,7 +85,7 @@ def quality(run: Run, labels: Qrels) -> dict[str, float]:
         "MRR@10": ir_measures.RR @ 10,
         "Success@5": ir_measures.Success @ 5,
     }
-    # By rank, since the evaluator would order tied scores its own way.
+    # Ranks stand in for scores, because the evaluator would put tied scores in its own order.
     ranked = {
         str(query): {str(hit.id): -float(rank) for rank, hit in enumerate(hits)}
         for query, hits in run.items()

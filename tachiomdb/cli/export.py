@@ -23,7 +23,7 @@ def _begin_array(file: IO[bytes], dtype: type, shape: tuple[int, ...]) -> None:
 
 
 def _save_ids(path: Path, ids: list[Id]) -> None:
-    """For other readers of the layout, if an array can hold them as they are."""
+    """Save the ids for other programs, if an array holds them unchanged."""
     if max(len(str(document_id)) for document_id in ids) <= _LONGEST_LISTED_ID:
         listed = np.array(ids)
         if listed.dtype.kind in "iuU" and listed.tolist() == ids:

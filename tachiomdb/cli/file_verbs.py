@@ -18,7 +18,7 @@ def info(file: Path, as_json: bool) -> None:
     """Show the size of FILE, its drift since training, and what maintenance is due."""
     with tachiomdb.connect(file, readonly=True) as con:
         fields = dataclasses.asdict(con.stats())
-    del fields["maintenance_error"]  # known only to the process that met it
+    del fields["maintenance_error"]  # only the process that ran the maintenance has one
     common.print_fields(fields, as_json)
 
 
@@ -42,7 +42,7 @@ def recluster(file: Path) -> None:
 def compact(file: Path, yes: bool, **options: Any) -> None:
     """Rewrite FILE without its dead rows and free pages. Nothing else may have it open."""
     if options["vectors"] and not (yes or options["output"] or options["dry_run"]):
-        tachiomdb.compact(file, vectors="none", dry_run=True)  # so that a refusal comes first
+        tachiomdb.compact(file, vectors="none", dry_run=True)  # if it would fail, do not ask
         question = (
             "Scores will be estimates and the index can never be retrained. Drop the vectors?"
         )

@@ -11,7 +11,7 @@ from tachiomdb.ingest.tables import read_table
 
 Qrels = dict[str, dict[str, int]]  # query id to document id to grade
 
-MAX_GRADE = 1000  # the evaluator allocates by the largest grade
+MAX_GRADE = 1000  # the evaluator's memory grows with the largest grade
 _HEADINGS = (
     ("(q|query|topic).?(id|no)", "query|topic"),
     ("(corpus|doc|document|passage|p|d).?(id|no)", "doc|document|passage"),

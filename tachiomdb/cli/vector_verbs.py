@@ -17,7 +17,7 @@ from tachiomdb.types import StoredAs
 
 
 def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> None:
-    """Ids that are mere positions would overwrite another folder's documents."""
+    """Without a file of ids every folder counts from 0, so a second would overwrite the first."""
     for document in collection if len(con) else ():
         if (stored := con.get(document.id)) is not None:
             given = document.vectors[document.vectors.any(axis=1)].astype(np.float32)

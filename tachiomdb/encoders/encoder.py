@@ -12,13 +12,16 @@ from tachiomdb.types import ArrayLike, Encoded
 
 _PASSAGE_CHARACTERS = 1000  # for an encoder that states no length
 
-Token = tuple[int, int, int]  # its id, and its start and end in the text; equal if it has no text
-Piece = tuple[int, str]  # where it starts in the whole text, and its own
+# A token's id, start and end in the text. A special token, which has no text, starts where it ends.
+Token = tuple[int, int, int]
+Piece = tuple[int, str]  # a part of a text: where it starts, and the part itself
 
 
 @runtime_checkable
 class Encoder(Protocol):
-    """It may also have a `name`, a `document_length` and a `query_length` in tokens, and
+    """Turns texts into one vector for each token.
+
+    It may also have a `name`, a `document_length` and a `query_length` in tokens, and
     `tokenize(text, is_query)`, which lists all that the model would be fed as `Token`s.
     """
 

@@ -20,7 +20,7 @@ _CPU_BATCH, _GPU_BATCH = 8, 64  # on a CPU, a larger batch only adds cache misse
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Without the libraries' load reports, and their warnings of texts that just fit."""
+    """Silence the libraries, which report each load and warn of texts that do fit the window."""
     from transformers.utils import logging as reports
 
     loggers = [logging.getLogger(name) for name in ("transformers", "sentence_transformers")]
@@ -38,8 +38,11 @@ def _quiet() -> Iterator[None]:
 
 
 class PretrainedEncoder:
+    """A loaded `MultiVectorEncoder` as an `Encoder`."""
+
     def __init__(self, model: Any) -> None:
-        self._model, self._turn = model, threading.Lock()  # its tokenizer changes with each call
+        # Each call changes the settings of the model's tokenizer, so threads must take turns.
+        self._model, self._turn = model, threading.Lock()
         first, backend = model[0], model.tokenizer.backend_tokenizer
         self.document_length: int = first.document_length or model.max_seq_length
         expansion = first.query_expansion or {}
@@ -92,7 +95,10 @@ def full_name(name: str) -> str:
 
 
 def _use_bfloat16(model: Any) -> None:
-    """For the transformer alone, on a CPU that has it: up to three times as fast."""
+    """Run the transformer in bfloat16 if the CPU has it, which is up to three times as fast.
+
+    The projection after it stays in float32.
+    """
     import torch
 
     def widen(module: Any, inputs: Any, features: dict[str, Any]) -> None:
@@ -108,7 +114,7 @@ def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo
         from sentence_transformers import MultiVectorEncoder
     try:
         with _quiet():
-            safe = {"use_safetensors": True}  # other weight files are pickles
+            safe = {"use_safetensors": True}  # other weight files are pickles, which can run code
             model = MultiVectorEncoder(name, revision=revision, model_kwargs=safe)
         _use_bfloat16(model)
         encoder = PretrainedEncoder(model)
@@ -128,7 +134,8 @@ def _alike(first: ModelInfo, second: ModelInfo) -> bool:
 
 def load(wanted: ModelInfo) -> tuple[PretrainedEncoder, ModelInfo]:
     """The model by name or folder, on a GPU if there is one, and as it was recorded."""
-    # A model without a trained projection gets a random one, which only a second load shows.
+    # A model that is no ColBERT model gets a new random projection at each load. So a model with
+    # no recorded sample is loaded twice, to see that it gives the same vectors both times.
     name = str(wanted.name)
     earlier = wanted if wanted.sample else _load(name, wanted.revision)[1]
     encoder, found = _load(name, earlier.revision)

@@ -14,7 +14,7 @@ from tachiomdb.validation.documents import check_document, check_record, each_do
 from tachiomdb.validation.requests import check_query
 from tachiomdb.validation.scalars import check_string
 
-MAX_ENCODED_TEXT = 1 << 20  # characters, so that the tokens stay within their own limit
+MAX_ENCODED_TEXT = 1 << 20  # characters, so that a text has no more tokens than a document may
 BATCH_TEXTS = 128
 _BATCH_CHARACTERS = 1 << 18
 
@@ -49,7 +49,7 @@ class Encoding:
             yield document if document.vectors is not None else _joined(document, next(made))
 
     def documents(self, documents: Iterable[Document]) -> Iterator[Document]:
-        """In order, with vectors for those that have only text."""
+        """The documents in order, with vectors added to those that have only text."""
         batch: list[Document] = []
         size = 0
         for document in each_document(documents):

@@ -16,11 +16,11 @@ class Section(NamedTuple):
     """A whole text file, a page, or a record."""
 
     text: str
-    place: dict[str, int]  # its first line, or its page
+    place: dict[str, int]  # {"line": its first line} or {"page": its page}
     metadata: dict[str, Any]
-    id: Any = None  # a record's own; with one, it is not split
+    id: Any = None  # a record's id; a section that has one is not split into passages
     markdown: bool = False
-    has_lines: bool = False  # whether its own lines are the file's
+    has_lines: bool = False  # whether its line breaks are the file's, so passages can count them
 
 
 def _decode(data: bytes) -> str:
@@ -96,7 +96,7 @@ def read_sections(path: Path, data: bytes) -> list[Section]:
 
 
 def root_of(name: str) -> Path:
-    """The one spelling of a file or folder, under which its passages are recorded."""
+    """The absolute path under which passages are recorded, the same however it was typed."""
     path = Path(name)
     if not os.path.exists(path):
         raise DataError(f"{name!r} does not exist")

@@ -1,7 +1,8 @@
 """Keeping a database's passages in step with files.
 
-The state lies in the passages themselves. Each has its file's fingerprint, a digest and the number
-of passages, so a file is up to date if that many passages carry its digest.
+There is no separate table of files. Each passage's metadata has a fingerprint, "DIGEST:COUNT": the
+digest of its file, and how many passages that file makes. A file is up to date if COUNT passages
+have its current digest, which also shows whether an earlier run was interrupted.
 """
 
 import os
@@ -26,11 +27,12 @@ _OWN_FIELDS = ("source", "line", "page", "fingerprint")
 
 
 def _from(source: Any) -> dict[str, Any]:
-    """The filter for synced passages, which spares other documents that have a source."""
+    """The filter for passages that `add` made. A user's own documents have no fingerprint."""
     return {"source": source, "fingerprint": {"$exists": True}}
 
 
 def _has_vanished(source: str) -> bool:
+    """Whether the file is gone, has become a folder, or is now reached only through a link."""
     try:
         relinked = os.path.realpath(folder := os.path.dirname(source)) != folder
         return relinked or stat.S_ISDIR(os.stat(source).st_mode)
@@ -104,7 +106,8 @@ class Sync:
                 if section.has_lines:
                     line, counted = line + section.text.count("\n", counted, start), start
                     metadata = metadata | {"line": line}
-                # By content, so that an edit elsewhere in the file does not encode it again.
+                # The id comes from the text, so an edit elsewhere in the file leaves it as it is
+                # and the passage need not be encoded again.
                 name = xxh3_64_hexdigest(text.encode())
                 seen[name] += 1
                 yield Document(f"{source}#{name}-{seen[name]}", text=text, metadata=metadata)
@@ -145,9 +148,11 @@ class Sync:
         batches = self._encoded(path.name, [d for d in wanted if d.id not in kept])
         changed = [d for d in kept.values() if d.metadata != stored[d.id].metadata]
         if len(kept) == len(stored) and not changed:
-            for batch in batches:  # nothing is replaced, so each batch can stand by itself
+            # Passages are only added, so each batch may commit, and an interrupted run resumes.
+            for batch in batches:
                 con.upsert_many(batch)
         else:
+            # Encoded first, so that the transaction does not hold the lock while the model runs.
             encoded = [document for batch in batches for document in batch]
             with con.transaction():
                 present = {document.id for document in con.scan(where=_from(str(path)))}
