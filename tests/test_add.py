@@ -6,6 +6,7 @@ import os
 import sys
 
 import pytest
+from xxhash import xxh3_128_hexdigest
 
 import tachiomdb
 from tachiomdb import DataError
@@ -259,6 +260,14 @@ def test_eval_takes_beirs_queries_as_text(run, path, tmp_path, words):
 def test_no_record_loses_its_text(con, tmp_path, name, content, expected):
     (tmp_path / name).write_text(content)
     assert con.add(tmp_path).failures == {} and texts(con) == expected
+
+
+def test_a_table_that_an_older_reader_added_is_read_again(con, tmp_path):
+    (table := tmp_path / "a.csv").write_bytes(data := b"id,text\n1,One\n2,Two\n")
+    mark = {"source": str(table), "line": 3, "fingerprint": f"{xxh3_128_hexdigest(data)}:1"}
+    con.insert("2", text="Two", metadata=mark)
+    assert con.add(table).passages == 1 and texts(con) == ["One", "Two"]
+    assert con.add(table).unchanged == 1
 
 
 def test_a_vanished_files_record_stays_until_it_is_pruned(con, tmp_path):

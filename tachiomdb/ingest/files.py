@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xxhash import xxh3_128_hexdigest
+
 from tachiomdb.errors import DataError, needs_extra
 from tachiomdb.ingest import records
 from tachiomdb.ingest.decoding import text_lines
@@ -71,6 +73,13 @@ READERS: dict[str, Callable[[bytes], Iterator[Section]]] = {
     **dict.fromkeys([".jsonl", ".ndjson"], _json_lines),
     **dict.fromkeys([".csv", ".tsv"], _table),
 }
+# Increased when a reader starts to read the same bytes differently, so that `add` reads them again.
+_READER_VERSIONS: dict[Callable[[bytes], Iterator[Section]], int] = {_table: 1}
+
+
+def digest_of(path: Path, data: bytes) -> str:
+    """Changes with a file's content, and with the way its kind is read."""
+    return xxh3_128_hexdigest(data, seed=_READER_VERSIONS.get(READERS[path.suffix.lower()], 0))
 
 
 def read_bytes(path: Path) -> bytes:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
+from xxhash import xxh3_64_hexdigest
 
 from tachiomdb.encoders.encoder import Encoder, passages
 from tachiomdb.encoding import BATCH_TEXTS
@@ -130,7 +130,7 @@ class Sync:
     def _read(self, path: Path) -> _Change | None:
         """None if the database is up to date with the file."""
         con, data, source = self._con, files.read_bytes(path), str(path)
-        digest, count = xxh3_128_hexdigest(data), con.count(where=_from(source))
+        digest, count = files.digest_of(path, data), con.count(where=_from(source))
         up_to_date = {"source": source, "fingerprint": f"{digest}:{count}"}
         if count and count == con.count(where=up_to_date):
             return None
