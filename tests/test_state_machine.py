@@ -17,6 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from oracle import Language, as_truth, assert_exact
+from reference_filters import matches
 
 import tachiomdb
 from tachiomdb import DataError, Document, IntegrityError, SearchSettings
@@ -40,7 +41,28 @@ THROUGH_INDEX = {"settings": SearchSettings(k_docs_to_score=100)}
 
 ids = st.sampled_from([0, 1, "1", "a", "b", "c", -5, "long" * 200])
 seeds = st.integers(0, 1 << 16)
-metadata = st.none() | st.fixed_dictionaries({"n": st.integers(0, 3)})
+# Few values, so that most filters match some documents. test_filters.py has the odd ones.
+numbers, tags = st.integers(0, 3), st.sampled_from(["x", "xy", "z"])
+metadata = st.none() | st.fixed_dictionaries(
+    {"n": numbers}, optional={"tags": st.lists(tags, max_size=2)}
+)
+conditions = st.sampled_from(
+    [
+        {"n": 1},
+        {"n": {"$ne": 0}},
+        {"n": {"$gte": 1, "$lt": 3}},
+        {"n": {"$in": [0, 3]}},
+        {"n": {"$exists": False}},
+        {"tags": "z"},
+        {"tags": {"$prefix": "x"}},
+    ]
+)
+filters = conditions | st.one_of(
+    st.fixed_dictionaries({"$not": conditions}),
+    st.tuples(conditions, conditions).map(lambda pair: {"$or": list(pair)}),
+    st.tuples(conditions, conditions).map(lambda pair: {"$and": list(pair)}),
+)
+some_ids = st.none() | st.lists(ids)
 
 
 @st.composite
@@ -49,29 +71,41 @@ def documents(draw):
     language.rng = np.random.default_rng(draw(seeds))
     document = language.document(draw(ids), draw(st.sampled_from([1, 6, 30])))
     token_ids = document.token_ids if draw(st.integers(0, 3)) else None
-    return document._replace(token_ids=token_ids, text=draw(st.none() | st.text("ab", max_size=2)))
+    text = draw(st.none() | st.text("ab", max_size=2))
+    return document._replace(token_ids=token_ids, text=text, metadata=draw(metadata))
 
 
 batches = st.lists(documents(), min_size=1, max_size=5)
 
 
-def check_search(con, model, seed, k, only, how):
+def selected(model, only, where):
+    among = (d for d in model.values() if only is None or d.id in only)
+    return [d for d in among if where is None or matches(d.metadata, where)]
+
+
+def check_search(con, model, seed, k, only, where, how):
     language = Language(DIMENSION, words=40)
     language.rng = np.random.default_rng(seed)
     query = language.query(language.rng.choice([1, 5, 40]))
-    truth = as_truth(d for d in model.values() if only is None or d.id in only)
-    hits = con.search(query, k, ids=only, **how).fetchall()
+    truth = as_truth(selected(model, only, where))
+    hits = con.search(query, k, ids=only, where=where, **how).fetchall()
     assert_exact(hits, query, truth, k)
     assert all(hit[2:4] == model[hit.id][3:] for hit in hits)
-    assert con.search_many([query] * 2, k, ids=only, **how)[1][0:1] == hits[0:1]
+    assert con.search_many([query] * 2, k, ids=only, where=where, **how)[1][0:1] == hits[0:1]
+
+
+def check_scan(con, model, only, where):
+    expected = [d._replace(vectors=None, token_ids=None) for d in selected(model, only, where)]
+    assert con.scan(where, ids=only).fetchall() == expected
+    assert con.count(where) == len(selected(model, None, where))
 
 
 def check_contents(con, model):
     assert len(con) == len(model)
-    expected = [document._replace(vectors=None, token_ids=None) for document in model.values()]
-    assert con.scan().fetchall() == expected
+    check_scan(con, model, only=None, where=None)
+    check_scan(con, model, only=None, where={"n": {"$gte": 2}})
     assert con.stats().tokens == sum(len(document.vectors) for document in model.values())
-    check_search(con, model, seed=0, k=2, only=None, how=THROUGH_INDEX)
+    check_search(con, model, seed=0, k=2, only=None, where=None, how=THROUGH_INDEX)
 
 
 def outside(machine):
@@ -101,6 +135,10 @@ class Machine(RuleBasedStateMachine):
         self.close()
         self.cleanup.close()
 
+    def open(self, mode):
+        self.con = tachiomdb.connect(self.path, maintenance=mode)
+        self.reader = tachiomdb.connect(self.path, readonly=True)
+
     def close(self):
         if self.frozen:
             self.toggle_snapshot()
@@ -123,7 +161,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(document=documents())
     def upsert(self, document):
-        self.con.upsert(*document[:2], token_ids=document.token_ids, text=document.text)
+        key, vectors, token_ids, text, value = document
+        self.con.upsert(key, vectors, token_ids=token_ids, text=text, metadata=value)
         self.put([document])
 
     @rule(batch=batches, spoiled=st.booleans())
@@ -153,6 +192,13 @@ class Machine(RuleBasedStateMachine):
     @rule(keys=st.lists(ids, max_size=3))
     def delete(self, keys):
         assert self.con.delete(keys) == sum(self.model.pop(k, None) is not None for k in keys)
+
+    @rule(only=some_ids, where=filters)
+    def delete_where(self, only, where):
+        doomed = selected(self.model, only, where)
+        assert self.con.delete(only, where=where) == len(doomed)
+        for document in doomed:
+            del self.model[document.id]
 
     @precondition(lambda self: len(self.saved) < 3)
     @rule(as_block=st.booleans())
@@ -196,12 +242,34 @@ class Machine(RuleBasedStateMachine):
     @rule(mode=st.sampled_from(["manual", "background"]))
     def reopen(self, mode):
         self.close()
-        self.con = tachiomdb.connect(self.path, maintenance=mode)
-        self.reader = tachiomdb.connect(self.path, readonly=True)
+        self.open(mode)
+
+    @precondition(outside)
+    @rule(recluster=st.booleans())
+    def compact(self, recluster):
+        self.close()
+        done = tachiomdb.compact(self.path, recluster=recluster)
+        self.open("manual")
+        assert done.documents == len(self.model)
+        assert done.retrained or not (recluster and self.model)
+        self.con.check()
+
+    @precondition(outside)
+    @rule()
+    def back_up(self):
+        copy = self.path.with_name("backup.tdb")
+        self.con.backup(copy, overwrite=True)
+        with tachiomdb.connect(copy, readonly=True) as backup:
+            backup.check()
+            check_contents(backup, self.model)
 
     @property
     def committed(self):
         return self.saved[0] if self.saved else self.model
+
+    @property
+    def seen_by_reader(self):
+        return self.frozen[1] if self.frozen else self.committed
 
     @rule()
     def toggle_snapshot(self):
@@ -215,11 +283,17 @@ class Machine(RuleBasedStateMachine):
     @rule(
         seed=seeds,
         k=st.integers(1, 9),
-        only=st.none() | st.lists(ids),
+        only=some_ids,
+        where=st.none() | filters,
         how=st.sampled_from([THROUGH_INDEX, {}, {"exact": True}]),
     )
-    def search(self, seed, k, only, how):
-        check_search(self.con, self.model, seed, k, only, how)
+    def search(self, seed, k, only, where, how):
+        check_search(self.con, self.model, seed, k, only, where, how)
+
+    @rule(only=some_ids, where=filters)
+    def scan_and_count(self, only, where):
+        check_scan(self.con, self.model, only, where)
+        check_scan(self.reader, self.seen_by_reader, only, where)
 
     @rule(key=ids)
     def get(self, key):
@@ -233,7 +307,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def each_connection_sees_its_state(self):
         check_contents(self.con, self.model)
-        check_contents(self.reader, self.frozen[1] if self.frozen else self.committed)
+        check_contents(self.reader, self.seen_by_reader)
         assert self.con.stats().maintenance_error is None
 
 
