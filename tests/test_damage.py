@@ -62,8 +62,11 @@ def test_damage_to_a_value_is_an_error_or_harmless(victim, harm):
 
 
 @pytest.mark.parametrize("harm", [zeroed, flipped])
-def test_damage_to_the_tree_gives_no_wrong_answer_and_no_hang(victim, harm):
-    """It may end the process: LMDB aborts when a cursor steps forward onto a zeroed leaf."""
+def test_damage_to_the_tree_gives_readers_no_wrong_answer_and_no_hang(victim, harm):
+    """It may end the process: LMDB aborts when a cursor steps forward onto a zeroed leaf.
+
+    Nothing is written before `check` has passed, since a delete beside such a leaf can crash too.
+    """
     found = outcomes(victim, harm, tree_pages(victim.contents))
     assert found.keys() <= ERROR_OR_HARMLESS | {"signal"}
 
