@@ -1,5 +1,6 @@
 """Damaging copies of a database, and using each one in a child process."""
 
+import faulthandler
 import mmap
 import sys
 from collections import Counter
@@ -56,6 +57,7 @@ def _answer(con: Connection, commits: int, expected: list[Any]) -> bool:
 
 
 def _use(path: Path, commits: int, expected: list[Any], check_first: bool) -> None:
+    faulthandler.disable()  # a crash is counted, and its dump would look like a failed test
     try:
         with tachiomdb.connect(path, maintenance="manual", timeout=1) as con:
             if check_first:
