@@ -3,7 +3,7 @@
 import os
 from typing import Literal
 
-from tachiomdb.engine.offline import rewriting
+from tachiomdb.engine.offline import compacting
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.types import Compaction, Progress
 from tachiomdb.validation.scalars import check_choice, check_flag, check_path, check_progress
@@ -25,9 +25,9 @@ def compact(
     """
     if vectors is not None:
         check_choice("vectors", vectors, ("none",))
-    options = rewriting.Options(
+    options = compacting.Options(
         check_flag("recluster", recluster), vectors == "none", check_flag("dry_run", dry_run)
     )
     target = None if output is None else check_path(output)
     workers = Workers(available_cores(), check_progress(progress))
-    return rewriting.compact(check_path(path), target, options, workers)
+    return compacting.compact(check_path(path), target, options, workers)

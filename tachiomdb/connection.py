@@ -11,17 +11,20 @@ from tachiomdb.cursor import Cursor
 from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import reading
-from tachiomdb.engine.database import Database
 from tachiomdb.engine.maintenance.report import read_stats
 from tachiomdb.engine.maintenance.runner import Maintenance
-from tachiomdb.engine.offline import checking, rewriting
+from tachiomdb.engine.maintenance.upkeep import Upkeep
+from tachiomdb.engine.offline import checking
+from tachiomdb.engine.offline.backup import backup
+from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
-from tachiomdb.index.workers import Workers
+from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
+from tachiomdb.storage.creating import create_if_missing
 from tachiomdb.types import (
     Added,
     ArrayLike,
@@ -68,18 +71,27 @@ def connect(
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
     timeout = scalars.check_timeout(timeout)
     encoding = Encoding(model, name, readonly)
-    transactions = Transactions(
-        name, readonly, vectors or "int8", maintenance == "background", timeout
-    )
+    if not readonly:
+        create_if_missing(name, vectors or "int8", timeout)
+    lease = Lease()
     try:
+        transactions = Transactions(lease, lease.open(name, timeout), readonly, timeout)
+        upkeep = Upkeep(transactions, in_background=maintenance == "background")
         head = transactions.read(lambda snapshot: snapshot.head)
         if vectors not in (None, head.vectors):
             raise ProgrammingError(f"{name!r} stores vectors as {head.vectors}, not {vectors}")
         encoding.attach(transactions)
-        return Connection(transactions, head.stored_as, encoding)
+        return Connection(transactions, upkeep, head.stored_as, encoding)
     except BaseException:
-        transactions.discard()
+        lease.release()
         raise
+
+
+def _discard(transactions: Transactions, upkeep: Upkeep) -> None:
+    """Let go of everything without waiting for other threads, as the garbage collector must."""
+    upkeep.abandon()
+    transactions.close()
+    transactions.lease.release()
 
 
 def validate(document: Document) -> None:
@@ -90,9 +102,12 @@ def validate(document: Document) -> None:
 class Connection:
     """Made by `connect`. Threads may share it. Outside a transaction each write commits durably."""
 
-    def __init__(self, transactions: Transactions, stored_as: StoredAs, encoding: Encoding) -> None:
-        self._transactions, self._stored_as, self._encoding = transactions, stored_as, encoding
-        weakref.finalize(self, transactions.discard).atexit = False
+    def __init__(
+        self, transactions: Transactions, upkeep: Upkeep, stored_as: StoredAs, encoding: Encoding
+    ) -> None:
+        self._transactions, self._upkeep = transactions, upkeep
+        self._stored_as, self._encoding = stored_as, encoding
+        weakref.finalize(self, _discard, transactions, upkeep).atexit = False
 
     # Writing
 
@@ -146,7 +161,7 @@ class Connection:
         """
         total = len(docs) if isinstance(docs, Sized) else None
         prepared = self._prepared(docs)
-        return self._transactions.load(prepared, total, scalars.check_progress(progress))
+        return self._upkeep.load(prepared, total, scalars.check_progress(progress))
 
     def update(self, id: Id, *, metadata: Metadata | None) -> None:
         """Replace a document's metadata. An unknown id raises `IntegrityError`."""
@@ -309,19 +324,15 @@ class Connection:
 
     def maintain(self, *, progress: Progress | None = None) -> None:
         """Do the training, indexing and merging that is due."""
-        self._transactions.maintain(
-            "maintain", Maintenance.catch_up, scalars.check_progress(progress)
-        )
+        self._upkeep.run("maintain", Maintenance.catch_up, scalars.check_progress(progress))
 
     def recluster(self, *, progress: Progress | None = None) -> None:
         """Train new centroids now, and return once every document is indexed under them."""
-        self._transactions.maintain(
-            "recluster", Maintenance.recluster, scalars.check_progress(progress)
-        )
+        self._upkeep.run("recluster", Maintenance.recluster, scalars.check_progress(progress))
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify the whole file, and raise `DatabaseError` if it is damaged."""
-        self._transactions.read_whole("check", checking.check, scalars.check_progress(progress))
+        self._upkeep.read_whole("check", checking.check, scalars.check_progress(progress))
 
     def backup(
         self, path: PathLike, *, overwrite: bool = False, progress: Progress | None = None
@@ -331,18 +342,22 @@ class Connection:
         An existing file is refused, unless it is a database and `overwrite` is set.
         """
         target, replace = scalars.check_path(path), scalars.check_flag("overwrite", overwrite)
-
-        def work(database: Database, workers: Workers) -> None:
-            rewriting.backup(database, target, replace, self._transactions.timeout, workers)
-
-        self._transactions.read_whole("backup", work, scalars.check_progress(progress))
+        work = partial(backup, target, replace)
+        self._upkeep.read_whole("backup", work, scalars.check_progress(progress))
 
     def close(self, wait: bool = True) -> None:
         """Let background maintenance go on for up to `timeout` or, without `wait`, abandon it.
 
         An open transaction is rolled back, and raises `ProgrammingError`.
         """
-        self._transactions.close(wait)
+
+        def wind_down() -> bool:
+            unfinished = self._transactions.close()
+            self._upkeep.finish(self._transactions.timeout if wait else None)
+            return unfinished
+
+        if always(wind_down, partial(_discard, self._transactions, self._upkeep)):
+            raise ProgrammingError("closed with a transaction open, which was rolled back")
 
     def __enter__(self) -> Self:
         self._transactions.check_open()

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,10 +16,17 @@ from oracle import as_truth, assert_exact, recall
 import tachiomdb
 from tachiomdb import BusyError, DatabaseError, DataError, OperationalError, ProgrammingError
 from tachiomdb.storage.locks import side_files
-from tachiomdb.storage.presence import Presence
 
 EYE = np.eye(4, dtype=np.float32)
 HOLD = "import sys, tachiomdb; con = tachiomdb.connect(sys.argv[1]); print(flush=True); input()"
+CROWD = """
+import sys, tachiomdb
+print(flush=True), sys.stdin.read()
+try:
+    tachiomdb.connect(sys.argv[1])
+except tachiomdb.OperationalError as error:
+    print(error)
+"""
 
 
 @pytest.fixture
@@ -80,7 +88,7 @@ def test_compaction_retrains_when_due(path, language, half, left, retrained):
     assert tachiomdb.compact(path).retrained == retrained
     with tachiomdb.connect(path) as con:
         assert (con.stats().centroids > 0, con.stats().due) == (retrained, ())
-        assert recall(con, language, as_truth(half[:left])) >= 0.98
+        assert recall(con, language, as_truth(half[:left]), served_by="exact") >= 0.98
     assert tachiomdb.compact(path, recluster=True).retrained == (left > 0)
 
 
@@ -257,7 +265,7 @@ def test_no_copy_replaces_a_file_that_appears_meanwhile(con, path):
         assert target.read_text() == "mine"
         target.unlink()
     with pytest.raises(OperationalError, match="lock file"):
-        con.backup(f"{path}-writer")
+        con.backup(f"{path}-turns")
 
 
 def test_work_by_name_is_refused_on_a_moved_file(con, path):
@@ -272,18 +280,57 @@ def test_work_by_name_is_refused_on_a_moved_file(con, path):
             call()
 
 
-def test_a_crowd_cannot_slip_in_through_a_hard_link(con, path):
+def test_a_crowd_cannot_slip_in_through_a_hard_link(path, held):
+    held(path)
     os.link(path, link := path.with_name("link"))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    crowd = [subprocess.Popen([sys.executable, "-c", CROWD, link], **pipes) for _ in range(4)]
+    for member in crowd:
+        member.stdout.readline()
+    for member in crowd:
+        member.stdin.close()
+    assert all(b"hard link" in member.stdout.read() and member.wait() == 0 for member in crowd)
 
-    def enters(_):
-        try:
-            Presence(str(link), lambda: None).leave()
-        except OperationalError:
-            return False
-        return True
 
-    with ThreadPoolExecutor(24) as pool:
-        assert not any(pool.map(enters, range(24)))
+def test_a_deleted_lock_file_keeps_openers_out(path, held):
+    held(path)
+    for side in side_files(str(path))[::-1]:
+        os.unlink(side)
+        with pytest.raises(OperationalError, match="under other lock files"):
+            tachiomdb.connect(path)
+    path.unlink()
+
+
+def test_two_files_lie_beside_a_database(con, path):
+    con.insert("a", EYE)
+    con.maintain()
+    assert sorted(os.listdir(path.parent)) == ["test.tdb", "test.tdb-lock", "test.tdb-turns"]
+
+
+@pytest.mark.parametrize("fate", ["deleted", "moved", "replaced", "folder made anew"])
+@pytest.mark.parametrize("in_block", [False, True])
+def test_no_write_to_a_file_that_is_gone_is_acknowledged(tmp_path, fate, in_block):
+    (folder := tmp_path / "data").mkdir()
+    with tachiomdb.connect(path := folder / "a.db") as con:
+        con.backup(other := tmp_path / "other")
+        block = con.transaction() if in_block else nullcontext()
+        with pytest.raises(OperationalError, match="moved, replaced or deleted"), block:
+            if fate == "folder made anew":
+                shutil.rmtree(folder)
+                folder.mkdir()
+                tachiomdb.connect(path).close()
+            else:
+                {"deleted": path.unlink, "moved": partial(path.replace, other)}.get(
+                    fate, partial(other.replace, path)
+                )()
+            con.insert("a", EYE)
+        assert len(con) == 0
+
+
+def test_a_file_made_in_place_of_one_that_this_process_has_open_is_refused(con, path):
+    path.unlink()
+    with pytest.raises(OperationalError, match="has replaced a database that is still open"):
+        tachiomdb.connect(path)
 
 
 def test_lock_files_take_the_databases_owner_and_permissions(path):

@@ -187,3 +187,24 @@ def test_exiting_without_closing_is_quiet_and_the_next_writer_finishes(path):
         con.delete(0)
         eventually(lambda: not con.stats().due)
         assert len(con) == 1999 and con.stats().tail_documents == 0
+
+
+FORK_WHILE_CONNECTING = """
+import os, sys, threading, tachiomdb
+def connect_for_ever():
+    while True:
+        with tachiomdb.connect(sys.argv[1]) as con:
+            con.delete("nothing")
+for _ in range(2):
+    threading.Thread(target=connect_for_ever, daemon=True).start()
+for _ in range(100):
+    if (child := os.fork()) == 0:
+        os._exit(len(tachiomdb.connect(sys.argv[1])))
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+
+
+def test_forking_while_other_threads_connect_and_close(path):
+    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_CONNECTING, path]
+    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""

@@ -180,3 +180,43 @@ def test_closing_while_others_search(path, language, pool, in_snapshot):
         started.wait()
         con.close()
         assert all(isinstance(thread.exception(), ClosedError) for thread in running)
+
+
+@pytest.mark.parametrize("call", ["commit", "rollback"])
+@pytest.mark.parametrize("elsewhere", ["thread", "task"])
+def test_ending_anothers_transaction_raises_and_leaves_it_open(con, call, elsewhere):
+    async def in_task():
+        getattr(con, call)()
+
+    async def main():
+        con.begin()
+        con.insert("a", EYE)
+        other = in_task() if elsewhere == "task" else asyncio.to_thread(getattr(con, call))
+        with pytest.raises(ProgrammingError, match="another asyncio task or thread"):
+            await asyncio.create_task(other)
+        con.commit()
+
+    asyncio.run(main())
+    assert "a" in con
+
+
+@pytest.mark.parametrize("elsewhere", ["thread", "task"])
+def test_commit_raises_once_for_a_transaction_whose_caller_has_ended(con, elsewhere):
+    async def forgetful():
+        con.begin()
+        con.insert("a", EYE)
+
+    async def main():
+        if elsewhere == "task":
+            await asyncio.create_task(forgetful())
+        else:
+            thread = threading.Thread(target=lambda: (con.begin(), con.insert("a", EYE)))
+            thread.start()
+            thread.join()
+        with pytest.raises(ProgrammingError, match="rolled back"):
+            con.commit()
+        await asyncio.sleep(0)
+        con.commit()
+
+    asyncio.run(main())
+    assert len(con) == 0

@@ -1,6 +1,7 @@
 import gc
 import signal
-from contextlib import suppress
+import sys
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -242,3 +243,65 @@ def test_a_dropped_connection_rolls_back(path, other):
 def test_a_thread_cannot_wait_for_its_own_other_connection(con, other):
     with con.transaction(), pytest.raises(BusyError, match="another connection"):
         other.insert("a", EYE)
+
+
+def test_a_block_left_without_its_exit_keeps_no_lock_and_takes_no_calls(con, other):
+    def interrupt_exit(frame, event, argument):
+        if frame.f_code.co_name == "_exit":
+            raise KeyboardInterrupt
+
+    tracer = sys.gettrace()
+    with pytest.raises(KeyboardInterrupt) as kept, con.transaction():
+        con.insert("lost", EYE)
+        sys.settrace(interrupt_exit)
+    sys.settrace(tracer)
+    other.insert("unblocked", EYE)
+    con.insert("later", EYE)
+    assert ids(other) == ["unblocked", "later"] and kept.tb
+
+
+def test_looking_at_a_block_does_not_end_it(con):
+    block = con.transaction()
+    assert hasattr(block, "__exit__")
+    with block, ExitStack() as stack:
+        stack.enter_context(con.transaction())
+        con.insert("a", EYE)
+        assert hasattr(block, "__exit__") and con.in_transaction
+    assert ids(con) == ["a"]
+
+
+def test_a_dropped_block_rolls_back(con, other):
+    block = con.transaction()
+    block.__enter__()
+    con.insert("a", EYE)
+    del block
+    other.insert("b", EYE)
+    assert ids(con) == ["b"]
+
+
+def test_savepoints_work_after_more_writes_than_lmdb_keeps_in_memory(con):
+    def fill_pages(writer):
+        for number in range(140_000 * 2):  # two to a page, and LMDB keeps 131,071 pages
+            writer.txn.put(b"~%08d" % number, bytes(1900), last=True)
+
+    with pytest.raises(ZeroDivisionError), con.transaction():
+        con._transactions.write(fill_pages)
+        for number in range(200):
+            with suppress(KeyError), con.transaction():
+                con.insert_many(Document((number * 50 + i), np.ones((300, 4))) for i in range(50))
+                if number % 2:
+                    raise KeyError
+        assert len(con) == 5000 and 49 in con and 50 not in con
+        raise ZeroDivisionError
+
+
+def test_an_undone_delete_leaves_the_vectors_where_searches_know_them(con, other, language):
+    documents, query = language.documents(5, tokens=200), language.query()
+    con.insert_many(documents)
+    expected = other.search(query).fetchall()
+    with con.transaction(), suppress(KeyError), con.transaction():
+        con.delete(range(5))
+        raise KeyError
+    for _ in range(5):  # to reuse any freed page
+        con.upsert_many(language.documents(5, first=10, tokens=200))
+    assert other.search(query, ids=range(5)).fetchall() == expected

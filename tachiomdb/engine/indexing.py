@@ -1,8 +1,8 @@
 """The one operation that builds segments: index a range of rows under the newest generation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pieces import Piece, pieces_of
 from tachiomdb.engine.parts.segment import CodedRows, Segment, SegmentWriter
 from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import SegmentInfo
 from tachiomdb.storage.parts import PartWriter
-
-# Runs a function on a snapshot. Long work takes a new one each time, so that it pins no pages.
-Read = Callable[[Callable[[Snapshot], Any]], Any]
 
 
 class Built(NamedTuple):

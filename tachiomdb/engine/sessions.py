@@ -1,188 +1,210 @@
-"""Transactions and snapshots that span several calls."""
+"""The life of one transaction or snapshot. A write outside a transaction is a session of one call.
+
+A `WriteSession` alone owns the turn to write and LMDB's transaction:
+
+| State | Has the turn | Next                                                                  |
+| NEW   | no           | OPEN by `begin`; ENDED by `end`                                       |
+| OPEN  | yes          | ENDED by `commit`, `end`, an interrupt, or a failure during a write   |
+| ENDED | no           | none: every call raises                                               |
+
+LMDB lets only the thread that began a transaction end it. When another thread calls `end`, the
+session is ENDED at once, but keeps the turn until its own thread calls `end` too.
+"""
 
 import os
-import threading
-import time
-import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from enum import Enum
+from functools import partial
+from threading import get_ident
+from typing import Any, TypeVar
 
+from tachiomdb.engine import gate
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.registry import Lease
+from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import ClosedError, OperationalError, ProgrammingError
-from tachiomdb.storage.locks import Waiting, WriteLock
+from tachiomdb.guards import Waiting, always
+from tachiomdb.storage.journal import JournaledTransaction, Mark
+from tachiomdb.storage.locks import Turn
 from tachiomdb.storage.manifest import Head
 from tachiomdb.storage.transaction import Transaction
 
-if TYPE_CHECKING:
-    import asyncio
-
 Result = TypeVar("Result")
-Task: TypeAlias = "asyncio.Task[object] | None"
 
-
-class _Lifetime:
-    """Freed, on its own thread, as that thread ends."""
-
-
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.lifetime = _Lifetime()
-
-
-_thread = _ThreadState()
+State = Enum("State", ["NEW", "OPEN", "ENDED"])
 
 
 class ReadSession:
+    """One state of the file, across calls. `end` must follow whatever happens."""
+
     def __init__(self, database: Database) -> None:
-        self._environment = environment = database.environment
-        self._snapshot = Snapshot(environment.call(environment.begin_read, True), database.caches)
-        self._reading = self._ending = False
-        self.snapshots: set[object] = set()  # open blocks, which generators end in any order
+        self.database, self._thread, self._ended = database, get_ident(), False
+        txn = Transaction(False, database.environment.page_size)
+        self._snapshot = Snapshot(txn, database.caches)
+        self.snapshots: set[object] = set()  # the blocks that share it
+
+    def begin(self) -> None:
+        self.database.call(self._begin)
+
+    def _begin(self) -> None:
+        self.database.lasting.add(self._snapshot)
+        self.database.environment.begin(self._snapshot.txn)
 
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
-        return self._environment.call(self._read, work)
-
-    def _read(self, work: Callable[[Snapshot], Result]) -> Result:
-        nested = self._reading
-        try:
-            self._reading = True
-            if self._ending:
+        def check_and_work() -> Result:
+            if self._ended:
                 raise ClosedError("the snapshot is closed")
-            self._snapshot.txn.check_open()  # its cached addresses must not outlive its pages
             return work(self._snapshot)
-        finally:
-            self._reading = nested
 
-    def close(self) -> None:
-        self._ending = True
-        self._environment.outside_calls(self._end)
+        return self.database.call(check_and_work)
 
-    def _end(self) -> None:
-        while self._reading:  # the owner, when another thread ends it
-            time.sleep(0.001)
-        self._environment.end_lasting(self._snapshot.txn)
+    def end(self) -> None:
+        self._ended = True
+        gate.outside_calls(self.database, self._let_go)
+
+    def _let_go(self) -> None:
+        gate.wait_for_calls(self.database, self._thread)  # another thread may be ending it
+        self.database.tidy(self._snapshot.txn.close)
+        self.database.lasting.discard(self._snapshot)
 
 
 class WriteSession:
-    """A transaction and its savepoints. LMDB lets only the thread that began it end it."""
+    """`end` must follow whatever happens, also a commit."""
 
-    def __init__(self, database: Database, task: Task) -> None:
-        self._database, self._environment = database, database.environment
-        self._lock = WriteLock(database.environment.path)
-        self._thread, self._task = (os.getpid(), threading.get_ident()), task
-        self._levels: list[Transaction] = []
-        self._snapshot: Snapshot | None = None
-        self._committed_rows = 0
-        self._orphaned = False  # another thread has asked for a rollback
-        self._watches: list[Callable[[], object]] = []  # each stops one when called
-        self.blocks = 0  # transaction blocks open on it
-        self.snapshots: set[object] = set()  # snapshot blocks open inside it
-
-    @property
-    def depth(self) -> int:
-        return len(self._levels)
-
-    @property
-    def is_running(self) -> bool:
-        return self._environment.open_write is self
+    def __init__(self, database: Database, txn: Transaction) -> None:
+        self.database, self._txn, self.state = database, txn, State.NEW
+        self._lease, self._thread = Lease(), (os.getpid(), get_ident())
 
     @property
     def on_this_thread(self) -> bool:
-        return self._thread == (os.getpid(), threading.get_ident())
+        return self._thread == (os.getpid(), get_ident())
 
-    @property
-    def is_forsaken(self) -> bool:
-        return self._orphaned or (self._task is not None and self._task.done())
+    def begin(self, waiting: Waiting) -> None:
+        self._lease.share(self.database)
+        self._lease.take(Turn.WRITE, waiting)
+        self.database.writer = self
+        if self.state is State.NEW:
+            self.state = State.OPEN
 
-    def begin(self, waiting: Waiting, on_owner_end: Callable[..., None]) -> None:
-        """`on_owner_end` is called if the thread or task ends before `stop_watching`."""
-        self._watches.append(weakref.finalize(_thread.lifetime, on_owner_end).detach)
-        if (task := self._task) is not None:
-            task.add_done_callback(on_owner_end)
-            self._watches.append(lambda: task.remove_done_callback(on_owner_end))
-        self._database.hold(self)
-        self._lock.acquire(waiting)
-        self._environment.call(self._begin)
-
-    def stop_watching(self) -> None:
-        while self._watches and self.on_this_thread:
-            self._watches.pop()()
-
-    def _begin(self) -> None:
-        self._environment.open_write = self
-        self._levels.append(self._environment.begin_write())
-        self._committed_rows = Head.read(self._levels[0]).next_row
-
-    def _call(self, work: Callable[[Transaction], Result]) -> Result:
-        """Run `work` on the innermost level.
-
-        Bad input is refused before anything is written. A failure after that, or an interrupt,
-        rolls everything back: a savepoint per call would stop LMDB spilling a large transaction.
-        """
+    def _run(self, work: Callable[[], Result]) -> Result:
+        """Bad input is refused before anything is written, and leaves the session open."""
+        self.database.check_usable()
         if not self.on_this_thread:
-            self._environment.check_usable()
             raise ProgrammingError("a transaction must end on the thread that began it")
-        if not self._levels:
+        if self.state is not State.OPEN:
             raise OperationalError("the transaction was rolled back by an interrupt or a failure")
-        txn = self._levels[-1]
-        writes = txn.writes
-        try:
-            return self._environment.call(work, txn)
-        except BaseException as error:
-            if txn.writes != writes or not isinstance(error, Exception):
-                self.roll_back(0)
-            raise
+        writes_before, whole = self._txn.writes, False
+
+        def attempt() -> Result:
+            nonlocal whole
+            try:
+                result = self.database.call(partial(self._in_transaction, work))
+            except Exception:
+                whole = self._txn.writes == writes_before
+                raise
+            whole = True
+            return result
+
+        return always(attempt, lambda: None if whole else self.end())
+
+    def _in_transaction(self, work: Callable[[], Result]) -> Result:
+        # Not in `begin`: a session of one call then never has it open while a thread forks.
+        if not self._txn.is_open:
+            self.database.environment.begin(self._txn)
+        return work()
+
+    def _apply(self, work: Callable[[Writer], Result]) -> Result:
+        return Writer(self._txn, self.database.caches).apply(work)
+
+    def commit(self, work: Callable[[Writer], Result]) -> Result:
+        """Run `work` as the last change, and make all of them durable."""
+
+        def work_and_commit() -> Result:
+            result = self._apply(work)
+            self.database.environment.commit(self._txn)
+            self.state = State.ENDED
+            return result
+
+        return self._run(work_and_commit)
+
+    def end(self) -> None:
+        """Roll back whatever is not committed. It is safe at any point, and on any thread."""
+        self.state = State.ENDED
+        if self.on_this_thread:
+            gate.outside_calls(self.database, self._let_go)
+
+    def _let_go(self) -> None:
+        self.database.tidy(self._txn.close)
+        if self.database.writer is self:
+            self.database.writer = None
+        self._lease.release()
+
+
+class OpenTransaction(WriteSession):
+    """A transaction of several calls, which can read its own writes and has savepoints."""
+
+    _txn: JournaledTransaction
+
+    def __init__(self, database: Database, in_block: bool = False) -> None:
+        environment = database.environment
+        folder = os.path.dirname(environment.path)
+        super().__init__(database, JournaledTransaction(environment.page_size, folder))
+        self._snapshot: Snapshot | None = None  # kept from one read to the next, until a write
+        self._committed_rows = 0
+        self.snapshots: set[object] = set()  # the snapshot blocks inside it
+        self.in_block = in_block  # whether a `with` block is to end it
+        self.task: Any = None  # the asyncio task that began it
+        self.unwatch: list[Callable[[], object]] = []  # each stops a watch for its caller's end
+
+    def begin(self, waiting: Waiting) -> None:
+        super().begin(waiting)
+        self._committed_rows = self._run(lambda: Head.read(self._txn).next_row)
 
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
-        def on(txn: Transaction) -> Result:
+        def on_snapshot() -> Result:
             if self._snapshot is None:
-                self._snapshot = Snapshot(txn, self._database.caches, self._committed_rows)
+                self._snapshot = Snapshot(self._txn, self.database.caches, self._committed_rows)
             return work(self._snapshot)
 
-        return self._call(on)
+        return self._run(on_snapshot)
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
         self._snapshot = None
-        return self._call(lambda txn: Writer(txn, self._database.caches).apply(work))
+        return self._run(partial(self._apply, work))
 
-    def savepoint(self) -> None:
-        self._snapshot = None
-        self._call(lambda txn: self._levels.append(self._environment.begin_write(txn)))
+    @property
+    def savepoints(self) -> list[Mark]:
+        return self._txn.savepoints
 
-    def commit(self, depth: int) -> None:
-        """Keep level `depth`, durably if that is 0. `roll_back(depth)` must follow, to tidy up."""
+    def open_savepoint(self) -> Mark:
+        return self._run(self._txn.open_savepoint)
 
-        def commit(txn: Transaction) -> None:
-            if self.depth != depth + 1:
-                raise ProgrammingError("transaction blocks must end in the reverse of their order")
-            if depth == 0:
-                Writer(txn, self._database.caches).apply(Writer.seal_if_due)
-                self._environment.commit(txn)
-            else:
-                txn.commit()
+    def can_undo(self, mark: Mark) -> bool:
+        usable = self.state is State.OPEN and self.on_this_thread
+        return usable and self.savepoints[-1] is mark and not gate.in_call(self.database)
 
-        self._snapshot = None
-        self._call(commit)
+    def close_savepoint(self, keep: bool) -> None:
+        self.write(lambda writer: self._txn.close_savepoint(keep))
 
-    def roll_back(self, depth: int) -> None:
-        """Undo level `depth` and those inside it. Off its thread, leave all to the owner."""
-        if self.on_this_thread:
-            self._environment.outside_calls(lambda: self._roll_back(depth))
-        else:
-            self._orphaned = True
 
-    def _roll_back(self, depth: int) -> None:
-        self._snapshot = None
-        self._environment.call_if_open(self._end_levels, depth)
-        if depth == 0:
-            self._lock.release()
-            self._database.release(self)
+def commit_once(database: Database, work: Callable[[Writer], Result], waiting: Waiting) -> Result:
+    """Run `work` in a session of its own."""
+    session = WriteSession(database, Transaction(True, database.environment.page_size))
 
-    def _end_levels(self, depth: int) -> None:
-        while len(self._levels) > depth:
-            self._levels[-1].end()
-            self._levels.pop()
-        if depth == 0 and self.is_running:
-            self._environment.open_write = None
+    def begin_and_commit() -> Result:
+        session.begin(waiting)
+        return session.commit(work)
+
+    return always(begin_and_commit, session.end)
+
+
+def in_one_state(database: Database, work: Callable[[Read], Result]) -> Result:
+    """Run `work`, all of whose reads see the same commit."""
+    session = ReadSession(database)
+
+    def begin_and_work() -> Result:
+        session.begin()
+        return work(session.read)
+
+    return always(begin_and_work, session.end)

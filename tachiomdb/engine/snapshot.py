@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from tachiomdb.storage.transaction import Damage, SharedTransaction, Transaction
 from tachiomdb.types import Id, ModelInfo
 
 Part = TypeVar("Part", Generation, Segment)
+
+# Runs a function on a snapshot. Long work takes a new one each time, so that it pins no pages.
+Read = Callable[[Callable[["Snapshot"], Any]], Any]
 
 _CACHED_FIELDS = 32
 

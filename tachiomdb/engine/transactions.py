@@ -1,64 +1,84 @@
-"""One connection's dealings with a database: who owns which transaction, and closing."""
+"""The one owner of a connection's transactions and snapshots: whose each is, and when it ends.
+
+A caller is a thread and, if one is running, its asyncio task. It has at most one session:
+
+| Session            | A read sees     | A write           | `commit` and `rollback`             |
+| none               | the last commit | commits by itself | raise if another caller has begun   |
+| snapshot           | that state      | raises            | the same                            |
+| open transaction   | its own writes  | joins it          | end it, but raise inside a block    |
+| failed transaction | raises          | raises            | end it, and `commit` raises         |
+"""
 
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
-from tachiomdb.engine.database import Database, Lease, waiting_up_to
-from tachiomdb.engine.maintenance import loading
-from tachiomdb.engine.maintenance.background import Background
-from tachiomdb.engine.maintenance.runner import Maintenance
-from tachiomdb.engine.sessions import ReadSession, Task, WriteSession
+from tachiomdb.engine import gate
+from tachiomdb.engine.blocks import Block, Cleanups
+from tachiomdb.engine.database import Database
+from tachiomdb.engine.registry import Lease
+from tachiomdb.engine.sessions import OpenTransaction, ReadSession, State, commit_once
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Prepared, Writer
 from tachiomdb.errors import BusyError, ClosedError, OperationalError, ProgrammingError
-from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.storage.locks import Waiting, maintenance_lock
-from tachiomdb.types import Progress, StoredAs
+from tachiomdb.guards import Waiting, always, waiting_up_to
 
 Result = TypeVar("Result")
-Session = ReadSession | WriteSession
+Session = ReadSession | OpenTransaction
 
+_thread = threading.local()
 _OWN_COMMIT_SECONDS = 1.0  # however short the timeout, outwait this process's maintenance commits
 
 
-def _caller() -> tuple[threading.Thread, Task]:
+def _caller() -> tuple[threading.Thread, Any]:
     asyncio: Any = sys.modules.get("asyncio")  # slow to import, and without it no task runs
     loop = asyncio._get_running_loop() if hasattr(asyncio, "current_task") else None
     return threading.current_thread(), asyncio.current_task(loop) if loop else None
 
 
 class Transactions:
-    def __init__(
-        self, path: str, readonly: bool, stored_as: StoredAs, background: bool, timeout: float
-    ) -> None:
-        self._closed = False
-        self._readonly, self._maintains, self.timeout = readonly, background, timeout
-        self._sessions: dict[tuple[threading.Thread, Task], Session] = {}
-        self._background: Background | None = None
-        self.database = Database.open(path, self, None if readonly else stored_as, timeout)
-        self._environment = self.database.environment
+    def __init__(self, lease: Lease, database: Database, readonly: bool, timeout: float) -> None:
+        """Whoever closes it then releases the lease."""
+        self.lease, self._database, self.closed = lease, database, False
+        self._readonly, self.timeout = readonly, timeout
+        self.after_commit: Callable[[], None] = lambda: None
+        self._sessions: dict[tuple[threading.Thread, Any], Session] = {}
+        self._lost_one = False  # a caller has ended with a transaction open, and nobody knows yet
+
+    @property
+    def database(self) -> Database:
+        if self._database.inherited:
+            parents = self._database.environment
+            reopened = self.lease.open(parents.path, self.timeout)
+            if not os.path.samestat(reopened.environment.presence.status, parents.presence.status):
+                self.lease.release()
+                raise OperationalError(
+                    f"{parents.path!r} was replaced after the fork: connect again"
+                )
+            self._database = reopened
+        return self._database
 
     # Who is calling
 
-    def _running_here(self) -> WriteSession | None:
-        """This thread's transaction on the file, on any connection, unless it is forsaken."""
-        running = self._environment.open_write
-        if not isinstance(running, WriteSession) or not running.on_this_thread:
-            return None
-        if not running.is_forsaken:
-            return running
-        running.roll_back(0)
-        return None
-
     def check_open(self) -> None:
-        if self._environment.open_write is not None:
-            self._running_here()
-        if self._closed:
+        if self._database.writer is not None:
+            self._writer_on_this_thread()
+        if self.closed:
             raise ClosedError("the connection is closed")
+
+    def _writer_on_this_thread(self) -> OpenTransaction | None:
+        """This thread's transaction on any connection to the file. One that is over is let go."""
+        writer = self._database.writer
+        if not isinstance(writer, OpenTransaction) or not writer.on_this_thread:
+            return None
+        if writer.state is State.ENDED or (writer.task and writer.task.done()):
+            writer.end()
+            return None
+        return writer
 
     def _session(self) -> Session | None:
         self.check_open()
@@ -66,30 +86,29 @@ class Transactions:
 
     @property
     def in_transaction(self) -> bool:
-        return isinstance(self._session(), WriteSession)
+        return isinstance(self._session(), OpenTransaction)
 
     @property
     def may_write(self) -> bool:
-        return not self._readonly and self._environment.writable
+        return not self._readonly and self.database.environment.writable
 
-    def _check_no_other_task_writes(self) -> None:
-        if self._running_here() in list(self._sessions.values()):
-            raise ProgrammingError(
-                "another asyncio task on this thread has a transaction open: "
-                "do not await inside a transaction, or write from another thread"
-            )
-
-    def _check_writable(self) -> WriteSession | None:
+    def _check_writable(self) -> OpenTransaction | None:
         """Raise unless the caller may write; return its transaction, if it has one."""
         session = self._session()
-        self._environment.check_outside_calls()
         if not self.may_write:
             reason = "connection is read-only" if self._readonly else "file is write-protected"
             raise OperationalError(f"cannot write: the {reason}")
+        if gate.in_call(self._database):
+            raise ProgrammingError("cannot write from a signal handler that interrupted a call")
         if isinstance(session, ReadSession) or (session and session.snapshots):
             raise ProgrammingError("cannot write inside a snapshot")
-        if session is None and self._running_here():
-            self._check_no_other_task_writes()
+        # Waiting for a transaction of this very thread would keep it from ever ending.
+        if session is None and (writer := self._writer_on_this_thread()):
+            if writer in list(self._sessions.values()):
+                raise ProgrammingError(
+                    "another asyncio task on this thread has a transaction open: "
+                    "do not await inside a transaction, or write from another thread"
+                )
             raise BusyError("this thread has a transaction open on another connection to the file")
         return session
 
@@ -97,16 +116,16 @@ class Transactions:
         if self._check_writable() is not None:
             raise ProgrammingError(f"{name} commits as it goes, so it cannot be in a transaction")
 
-    def _waiting(self, what: str = "another writer") -> Waiting:
+    def waiting(self, what: str = "another writer") -> Waiting:
         self.check_open()
         timed = waiting_up_to(self.timeout, what)
         patient = waiting_up_to(max(self.timeout, _OWN_COMMIT_SECONDS), what)
-        maintaining = bool(self.database.background)
+        maintaining = bool(self._database.background)
 
         def waiting() -> None:
             nonlocal maintaining
             self.check_open()
-            maintaining = maintaining or bool(self.database.background)
+            maintaining = maintaining or bool(self._database.background)
             patient() if maintaining else timed()
 
         return waiting
@@ -117,18 +136,17 @@ class Transactions:
         return (self._session() or self.database).read(work)
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
-        session = self._check_writable()
-        if session is not None:
+        if session := self._check_writable():
             return session.write(work)
 
-        def and_seal(writer: Writer) -> Result:
+        def work_and_seal(writer: Writer) -> Result:
             self.check_open()
             result = work(writer)
             writer.seal_if_due()
             return result
 
-        result = self.database.write(and_seal, self._waiting())
-        self._wake_maintenance()
+        result = commit_once(self._database, work_and_seal, self.waiting())
+        self.after_commit()
         return result
 
     def add(self, documents: Iterable[Prepared], replace: bool) -> None:
@@ -138,190 +156,138 @@ class Transactions:
             prepared = list(documents)
         except KeyboardInterrupt:
             if session is not None:
-                session.roll_back(0)
+                session.end()
             raise
         self.write(lambda writer: writer.add(prepared, replace))
 
-    def _wake_maintenance(self) -> None:
-        if self._maintains and not self._closed:
-            if self._background is None or self._background.pid != os.getpid():
-                self._background = Background(self.database)
-            self._background.wake()
-
-    def _workers(self, progress: Progress) -> Workers:
-        def report(stage: str, done: int, total: int | None) -> None:
-            progress(stage, done, total)
-            self.check_open()
-
-        return Workers(available_cores(), report)
-
-    def read_whole(
-        self, name: str, work: Callable[[Database, Workers], None], progress: Progress
-    ) -> None:
-        """Run long work that reads the latest commit."""
-        if self.in_transaction:
-            raise ProgrammingError(f"{name} reads what is committed: end the transaction first")
-        lease = Lease()
-        try:
-            self.database.hold(lease)
-            self._environment.check_in_place()
-            work(self.database, self._workers(progress))
-        finally:
-            self.database.release(lease)
-
-    def maintain(
-        self, name: str, work: Callable[[Maintenance], Result], progress: Progress
-    ) -> Result:
-        """Run long work on all cores, holding the maintenance lock."""
-        self.check_may_commit(name)
-        database, lease = self.database, Lease()
-        lock = maintenance_lock(self._environment.path)
-
-        try:
-            database.hold(lease)
-            database.foreground.add(lease)
-            database.wait_for_background()
-            lock.acquire(self._waiting("other maintenance"))
-            result = work(Maintenance(database, self._waiting, self._workers(progress)))
-            database.maintenance_error = None
-        finally:
-            database.foreground.discard(lease)
-            lock.release()
-            database.release(lease)
-        return result
-
-    def load(self, documents: Iterable[Prepared], total: int | None, progress: Progress) -> int:
-        def work(maintenance: Maintenance) -> int:
-            try:
-                return loading.load(maintenance, documents, total)
-            except Exception:
-                self._wake_maintenance()  # to index what was stored before the failure
-                raise
-
-        return self.maintain("load", work, progress)
-
     # Transactions and snapshots
 
-    def begin(self) -> WriteSession:
+    def begin(self) -> None:
         if self._check_writable() is not None:
             raise ProgrammingError("a transaction is open already; transaction() nests")
-        caller = _caller()
-        session = WriteSession(self.database, caller[1])
+        session = OpenTransaction(self._database)
         try:
-            self._sessions[caller] = session
-            session.begin(self._waiting(), lambda *owner: self._undo(session, 0))
-            self.check_open()
+            self._begin(session)
         except BaseException:
-            self._undo(session, 0)
+            self._end(session)
             raise
-        return session
+
+    def _begin(self, session: OpenTransaction) -> None:
+        """It is rolled back if its thread or task ends first."""
+        self._sessions[caller := _caller()] = session
+        orphan, session.task = partial(self._end_orphan, session), caller[1]
+        freed_with_thread = vars(_thread).setdefault("token", threading.Event())
+        session.unwatch.append(weakref.finalize(freed_with_thread, orphan).detach)
+        if session.task is not None:
+            session.unwatch.append(partial(session.task.remove_done_callback, orphan))
+            session.task.add_done_callback(orphan)
+        session.begin(self.waiting())
+        self.check_open()
+
+    def _commit(self, session: OpenTransaction) -> None:
+        self.check_open()
+        if session.savepoints or gate.in_call(session.database):
+            raise ProgrammingError("cannot commit while a nested block or a call is unfinished")
+        session.commit(Writer.seal_if_due)
+        self.after_commit()
+
+    def _end(self, session: Session) -> None:
+        session.end()
+        for caller, own in self._sessions.copy().items():
+            if own is session:
+                self._sessions.pop(caller, None)
+        while isinstance(session, OpenTransaction) and session.on_this_thread and session.unwatch:
+            session.unwatch.pop()()
+
+    def _end_orphan(self, session: OpenTransaction, *ended_task: object) -> None:
+        self._lost_one |= session.on_this_thread and session in list(self._sessions.values())
+        self._end(session)
 
     def end(self, commit: bool) -> None:
         """End what `begin` began, if anything."""
-        session = self._session()
-        if not isinstance(session, WriteSession):
-            if commit:  # returning would pass for a commit of that task's writes
-                self._check_no_other_task_writes()
-            return
-        if session.blocks or session.snapshots:
+        if not isinstance(session := self._session(), OpenTransaction):
+            self._check_no_transaction_is_meant(commit)
+        elif session.in_block or session.savepoints or session.snapshots:
             raise ProgrammingError("cannot commit or roll back inside a with block: leave it")
-        try:
-            if commit:
-                self._keep(session, 0)
-            self._undo(session, 0)
-        except BaseException:
-            self._undo(session, 0)
-            raise
+        else:
+            always(
+                partial(self._commit, session) if commit else session.end,
+                partial(self._end, session),
+            )
 
-    def _keep(self, session: WriteSession, depth: int) -> None:
-        self.check_open()
-        self._environment.check_outside_calls()
-        session.commit(depth)
-        if depth == 0:
-            self._wake_maintenance()
+    def _check_no_transaction_is_meant(self, commit: bool) -> None:
+        """For a caller without one: returning would pass for having ended somebody else's."""
+        for other in list(self._sessions.values()):
+            if isinstance(other, ReadSession) or other.database.inherited:
+                continue
+            if other.task and other.task.done():
+                self._end_orphan(other)
+            elif other.state is not State.NEW and (commit or not other.in_block):
+                raise ProgrammingError(
+                    "the open transaction belongs to another asyncio task or thread: "
+                    "commit or roll back where it began"
+                )
+        lost, self._lost_one = self._lost_one, False
+        if lost and commit:
+            raise ProgrammingError("the transaction was rolled back, as its thread or task ended")
 
-    def _undo(self, session: WriteSession, depth: int) -> None:
-        session.roll_back(depth)
-        if depth == 0:
-            session.stop_watching()
-            self._forget(session)
+    def transaction(self) -> Block:
+        return Block(self._transaction)
 
-    def _forget(self, session: Session) -> None:
-        for owner, held in self._sessions.copy().items():
-            if held is session:
-                self._sessions.pop(owner, None)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        session = self._check_writable()
-        # Never 0 for a savepoint, even in a transaction that an interrupt has rolled back.
-        depth, blocks = (max(session.depth, 1), session.blocks) if session else (0, 0)
-        try:
-            if session is None:
-                session = self.begin()
-            else:
-                session.savepoint()
-            session.blocks = blocks + 1
-            yield
-            self._keep(session, depth)
-            self._undo(session, depth)
-            session.blocks = blocks
-        except BaseException as error:
-            if session is not None:
-                session.blocks = blocks
-                if isinstance(error, KeyboardInterrupt):
-                    session.roll_back(0)
-                self._undo(session, depth)
-            raise
-
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        session, block = self._session() or ReadSession(self.database), object()
-        try:
-            session.snapshots.add(block)
-            self._sessions[_caller()] = session
-            yield
-            self._leave(session, block)
-        except BaseException:
-            self._leave(session, block)
-            raise
-
-    def _leave(self, session: Session, block: object) -> None:
-        session.snapshots.discard(block)
-        if isinstance(session, ReadSession) and not session.snapshots:
-            self._forget(session)
-            session.close()
-
-    # Closing
-
-    def close(self, wait: bool) -> None:
-        if self._closed:
-            self._running_here()
+    def _transaction(self, cleanups: Cleanups) -> Iterator[None]:
+        if (outer := self._check_writable()) is not None:
+            yield from self._savepoint(outer, cleanups)
             return
-        unfinished = self._environment.open_write in list(self._sessions.values())
+        session = OpenTransaction(self._database, in_block=True)
+        cleanups.append(partial(self._end, session))
+        self._begin(session)
+        yield
+        self._commit(session)
+
+    def _savepoint(self, session: OpenTransaction, cleanups: Cleanups) -> Iterator[None]:
+        cleanups.append(session.end)  # unless the savepoint ends properly, the transaction fails
+        mark = session.open_savepoint()
         try:
-            self._end_sessions()
-            if not self._environment.in_call:  # else a signal handler is closing: wait for nothing
-                self._environment.wait_for_calls()
-                if self._background is not None:
-                    self._background.finish(self.timeout if wait else None)
-        finally:
-            self.discard()
-        if unfinished:
-            raise ProgrammingError("closed with a transaction open, which was rolled back")
+            yield
+        except BaseException as error:
+            if not isinstance(error, KeyboardInterrupt) and session.can_undo(mark):
+                session.close_savepoint(keep=False)
+                cleanups.clear()
+            raise
+        self.check_open()
+        if session.state is State.OPEN and session.savepoints[-1] is not mark:
+            raise ProgrammingError("transaction blocks must end in the reverse of their order")
+        session.close_savepoint(keep=True)
+        cleanups.clear()
 
-    def _end_sessions(self) -> None:
-        self._closed = True
-        for session in list(self._sessions.values()):
-            if isinstance(session, WriteSession):
-                self._undo(session, 0)
-            else:
-                self._forget(session)
-                session.close()
+    def snapshot(self) -> Block:
+        return Block(self._snapshot)
 
-    def discard(self) -> None:
-        """Let go of everything without waiting, as the garbage collector must."""
-        self._end_sessions()
-        if self._background is not None:
-            self._background.abandon()
-        self._environment.outside_calls(lambda: self.database.release(self))
+    def _snapshot(self, cleanups: Cleanups) -> Iterator[None]:
+        """Blocks inside one another share a state, and may end in any order, as in generators."""
+
+        def leave() -> None:
+            session.snapshots.discard(block)
+            if isinstance(session, ReadSession) and not session.snapshots:
+                self._end(session)
+
+        outer, block = self._session(), object()
+        session = outer or ReadSession(self.database)
+        cleanups.append(leave)
+        session.snapshots.add(block)
+        if outer is None and isinstance(session, ReadSession):
+            self._sessions[_caller()] = session
+            session.begin()
+        yield
+
+    def wait_for_calls(self) -> None:
+        gate.wait_for_calls(self._database)
+
+    def close(self) -> bool:
+        """End every session, and refuse new calls. Returns whether a transaction was open."""
+        sessions = list(self._sessions.values())
+        unfinished, self.closed = self._database.writer in sessions, True
+        for session in sessions:
+            self._end(session)
+        self._writer_on_this_thread()  # one that another thread has ended
+        return unfinished

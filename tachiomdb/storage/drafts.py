@@ -2,18 +2,20 @@
 
 import os
 import shutil
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import lmdb
 
 from tachiomdb.errors import OperationalError
-from tachiomdb.storage import files, keys
-from tachiomdb.storage.locks import LockFile, Waiting, copy_owner, names_file, try_lock
+from tachiomdb.guards import Waiting, always, wait_until
+from tachiomdb.storage import files, keys, platform
+from tachiomdb.storage.locks import LockFile
 from tachiomdb.storage.transaction import Transaction
+
+Result = TypeVar("Result")
 
 _SUFFIX = ".tachiomdb-draft"
 _COMMIT_BYTES = 16 << 20  # LMDB holds a transaction's pages in memory
@@ -25,7 +27,7 @@ def _draft_of(target: str) -> Path:
 
 def _remove_if_abandoned(draft: Path) -> None:
     with suppress(OSError), LockFile(str(draft), "r") as file:
-        if try_lock(file) and names_file(str(draft), file):
+        if platform.lock_file(file.fileno()) and file.is_in_place():
             draft.unlink()
 
 
@@ -39,63 +41,52 @@ def sweep_folder(folder: str) -> None:
         _remove_if_abandoned(draft)
 
 
-def sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 class Draft:
-    """A block that writes the next version of `target`, with the permissions of `like`.
+    """The next version of `target`, with the owner and permissions of the file `like`.
 
-    It is locked throughout, so one process at a time drafts a target, and whoever opens the
-    published file waits for the block to end.
+    It is locked for as long as `write` runs. So one process at a time drafts a target, and whoever
+    opens the published file waits until then.
     """
 
-    def __init__(self, target: str, waiting: Waiting, like: str | None = None) -> None:
-        self._target, self._waiting, self._like = target, waiting, like
+    txn: Transaction
+
+    def __init__(self, target: str, like: str | None = None) -> None:
+        self._target, self._like = target, like
         self.path = str(_draft_of(target))
-        self._file: FileIO | None = None
+        self._file: LockFile | None = None
         self._handle: Any = None
         self._uncommitted = 0
 
-    def __enter__(self) -> Self:
+    def write(self, work: Callable[[], Result], room: int, waiting: Waiting) -> Result:
+        """Run `work`, which fills the draft with up to about `room` bytes, and publishes it."""
         folder = os.path.dirname(self._target)
         if not os.path.isdir(folder):
             raise OperationalError(
                 f"cannot create {self._target!r}: the folder {folder!r} does not exist"
             )
+
+        def open_and_work() -> Result:
+            wait_until(self._claim, waiting)
+            options: dict[str, Any] = {"lock": False, "sync": False, "lib_version": 0}
+            self._handle = lmdb.open(self.path, 2 * room + (64 << 20), subdir=False, **options)
+            self.txn = Transaction(True, self._handle.stat()["psize"])
+            self.txn.begin(self._handle)
+            self.txn.handle.put(keys.FORMAT, files.signature())
+            return work()
+
         try:
-            self._claim()
-            self._open()
-        except BaseException as error:
-            self.__exit__(type(error), error)
-            raise
-        return self
+            return always(open_and_work, self._close)
+        except (lmdb.Error, OSError) as error:
+            raise files.translate(self._target, error) from error
 
-    def _claim(self) -> None:
-        while True:
-            sweep(self._target)
-            with suppress(FileExistsError):
-                self._file = LockFile(self.path, "x", 0o600 if self._like else 0o666)
-                if try_lock(self._file) and names_file(self.path, self._file):
-                    return
-                self._file.close()  # another process took it for abandoned
-            self._waiting()
-            time.sleep(0.002)
-
-    def _open(self) -> None:
-        size = os.path.getsize(self._like) if self._like else 0
-        options: dict[str, Any] = {"lock": False, "sync": False, "lib_version": 0}
-        self._handle = lmdb.open(self.path, 2 * size + (64 << 20), subdir=False, **options)
-        self._begin()
-        self.txn.handle.put(keys.FORMAT, files.signature())
-
-    def _begin(self) -> None:
-        handle = self._handle.begin(write=True, buffers=True)
-        self.txn = Transaction(handle, True, self._handle.stat()["psize"])
+    def _claim(self) -> bool:
+        sweep(self._target)
+        with suppress(FileExistsError):
+            self._file = LockFile(self.path, "x", 0o600 if self._like else 0o666)
+            if platform.lock_file(self._file.fileno()) and self._file.is_in_place():
+                return True
+            self._file.close()  # another process took it for abandoned
+        return False
 
     def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
         """A key known to be the `last` so far leaves the pages before it full."""
@@ -105,33 +96,38 @@ class Draft:
             self.commit()
 
     def commit(self) -> None:
-        """After this, the addresses of what is written hold until the block ends."""
+        """After this, the addresses of what is written hold until the draft is published."""
         self.txn.commit()
         self._uncommitted = 0
-        self._begin()
+        self.txn.begin(self._handle)
 
-    def publish(self, replace: bool = False) -> int:
-        """Sync it and give it the target's name, vacant unless `replace`. Returns its size."""
-        self.commit()
+    def publish(self, make_way: Callable[[], None] | None = None) -> int:
+        """Sync it and give it the target's name. Returns its size.
+
+        The target must be vacant, unless `make_way` is given, which lets it be replaced.
+        """
+        assert self._file is not None
+        self.txn.commit()
+        self._handle.close()
         if self._like:
-            copy_owner(os.stat(self._like), self.path)
+            like = os.stat(self._like)
+            platform.copy_access(like, self._file.fileno(), like.st_mode)
             shutil.copystat(self._like, self.path)
             os.utime(self.path)
-        sync(self.path)
-        if not replace:
+        platform.sync(self.path)
+        size = os.path.getsize(self.path)
+        if make_way:
+            make_way()
+        else:
             files.check_vacant(self._target)
-        os.replace(self.path, self._target)
-        sync(os.path.dirname(self._target))
-        return os.path.getsize(self._target)
+        platform.replace(self.path, self._target)
+        return size
 
-    def __exit__(self, kind: object, error: BaseException | None, *details: object) -> None:
-        try:
-            if isinstance(error, lmdb.Error | OSError):
-                raise files.translate(self._target, error) from error
-        finally:
-            if self._handle is not None:
-                self._handle.close()
-            if self._file is not None and not self._file.closed:
-                with self._file:
-                    if names_file(self.path, self._file):
-                        os.unlink(self.path)
+    def _close(self) -> None:
+        if self._handle is not None:
+            self._handle.close()
+        if self._file is not None and not self._file.closed:
+            with suppress(OSError):  # it is then swept later
+                if self._file.is_in_place():
+                    os.unlink(self.path)
+            self._file.close()

@@ -6,23 +6,31 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import lmdb
 import lmdb.verify
 
 from tachiomdb.errors import DatabaseError, Error, OperationalError
 from tachiomdb.storage import keys
-from tachiomdb.storage.locks import side_files
+from tachiomdb.storage.locks import lmdb_lock_path, side_files, turns_path
 from tachiomdb.storage.transaction import Damage, Transaction
 
 FORMAT_VERSION = 1
 _SIGNATURE = b"tachiomdb "
 _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
-# Of each of LMDB's two meta pages: magic, page size, and the flags of its two trees.
-_META = struct.Struct("=16x4s20xIH46xH")
-_COMMIT_NUMBER_AT = 144
+# Of each of LMDB's two meta pages: magic, page size, the flags of its two trees, the last page in
+# use, and the number of the commit.
+_META = struct.Struct("=16x4s20xIH46xH42xQQ")
 _TREE_FLAGS, _INTEGER_KEYS = 0x7E, 0x08
 _DAMAGE = Damage | lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.CursorFullError
+FAILURES = (lmdb.Error, Damage)  # what `translate` must be called on
+
+
+class Header(NamedTuple):
+    page_size: int
+    used_bytes: int
+    commits_alternate: bool  # if not, LMDB may take the older commit for the newer
 
 
 def signature() -> bytes:
@@ -34,11 +42,11 @@ def _not_a_database(path: str) -> DatabaseError:
 
 
 def _disk_is_full(path: str) -> bool:
-    folder = os.path.dirname(path)
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
     return os.path.isdir(folder) and shutil.disk_usage(folder).free < 1 << 20
 
 
-def translate(path: str, error: BaseException) -> Error:
+def translate(path: str, error: BaseException, verb: str = "use") -> Error:
     """The error to raise for damage, or for a failure of LMDB or the system."""
     if isinstance(error, lmdb.InvalidError | lmdb.VersionMismatchError):
         return _not_a_database(path)
@@ -46,11 +54,11 @@ def translate(path: str, error: BaseException) -> Error:
         return DatabaseError(f"{path!r} is damaged: {error}")
     if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
         return OperationalError(f"{path!r} outgrew its map: close and reopen it")
-    if isinstance(error, lmdb.TxnFullError):
-        return OperationalError("the transaction is too large for a savepoint: commit sooner")
-    if _disk_is_full(path):
+    if not isinstance(error, FileNotFoundError | PermissionError) and _disk_is_full(path):
         return OperationalError(f"cannot write {path!r}: the disk is full")
-    return OperationalError(f"cannot use {path!r}: {getattr(error, 'strerror', None) or error}")
+    culprit = getattr(error, "filename", None) if verb == "open" else None
+    cause = getattr(error, "strerror", None) or error
+    return OperationalError(f"cannot {verb} {culprit or path!r}: {cause}")
 
 
 def is_blank(path: str) -> bool:
@@ -60,6 +68,10 @@ def is_blank(path: str) -> bool:
 def check_vacant(path: str) -> None:
     if not is_blank(path):
         raise OperationalError(f"{path!r} exists already")
+    check_not_a_lock_file(path)
+
+
+def check_not_a_lock_file(path: str) -> None:
     if os.path.isfile(stem := path.rpartition("-")[0]) and path in side_files(stem):
         raise OperationalError(f"{path!r} is the name of a lock file of {stem!r}")
 
@@ -71,37 +83,33 @@ def _read_at(path: str, offset: int, size: int) -> bytes:
 
 
 def check_creatable(path: str) -> None:
-    if os.path.exists(path) and not is_blank(f"{path}-lock"):
+    if os.path.exists(path) and not is_blank(lmdb_lock_path(path)):
         raise DatabaseError(
             f"{path!r} is empty, but its lock file shows that it held a database: "
             "restore it from a backup, or delete it to start again"
         )
-    if not os.path.exists(f"{path}-open"):
+    if not os.path.exists(turns_path(path)):
         check_lock_file(path)
 
 
-def check_header(path: str) -> None:
+def read_header(path: str) -> Header:
+    """Raises unless LMDB can safely be given the file."""
     if os.path.isdir(path):
         raise OperationalError(f"{path!r} is a folder, not a database file")
     if not os.path.isfile(path):
         raise _not_a_database(path)
-    first = _META.unpack(_read_at(path, 0, _META.size))
+    *first, even_last_page, even_commit = _META.unpack(_read_at(path, 0, _META.size))
     magic, page_size, free_flags, main_flags = first
     if magic != _LMDB_MAGIC:
         raise _not_a_database(path)
+    *second, odd_last_page, odd_commit = _META.unpack(_read_at(path, page_size, _META.size))
     # LMDB trusts these fields, and aborts the process on some other values.
     usual = (free_flags & _TREE_FLAGS, main_flags) == (_INTEGER_KEYS, 0)
-    if not usual or _META.unpack(_read_at(path, page_size, _META.size)) != first or not page_size:
+    if not usual or second != first or not page_size:
         raise DatabaseError(f"{path!r} is not a tachiomdb database, or its header is damaged")
-
-
-def commits_alternate(path: str, page_size: int) -> bool:
-    """Whether the meta pages hold consecutive commits. If not, LMDB may pick the older one."""
-    even, odd = (
-        int.from_bytes(_read_at(path, start + _COMMIT_NUMBER_AT, 8), sys.byteorder)
-        for start in (0, page_size)
-    )
-    return abs(even - odd) == 1 and odd % 2 == 1
+    last_page = odd_last_page if odd_commit > even_commit else even_last_page
+    alternate = abs(even_commit - odd_commit) == 1 and odd_commit % 2 == 1
+    return Header(page_size, (last_page + 1) * page_size, alternate)
 
 
 def tree_fault(path: str) -> str | None:
@@ -114,7 +122,7 @@ def tree_fault(path: str) -> str | None:
 
 def check_lock_file(path: str) -> None:
     """Only while this process has `path` closed: reading the lock file drops its locks."""
-    lock_path = f"{path}-lock"
+    lock_path = lmdb_lock_path(path)
     if is_blank(lock_path):
         # LMDB maps its new lock file, and a page that the disk has no room for is a SIGBUS.
         if os.access(os.path.dirname(path), os.W_OK) and _disk_is_full(path):

@@ -1,20 +1,16 @@
-"""Locks between threads and processes, on side files. A killed holder's lock is freed."""
+"""Locks between threads and processes. The system frees those of a process that is killed."""
 
 import os
-import time
-from collections.abc import Callable
+import secrets
 from contextlib import suppress
+from enum import IntEnum
 from io import FileIO
 
-import portalocker
-
 from tachiomdb.errors import OperationalError
+from tachiomdb.guards import Waiting, wait_until
+from tachiomdb.storage import platform
 
-# Called between attempts to take a lock; gives up by raising.
-Waiting = Callable[[], None]
-
-_SIDES = ("gate", "open", "lock", "writer", "queue", "maintenance")
-_FIRST_PAUSE, _LONGEST_PAUSE = 50e-6, 2e-3
+_FIRST_SEAT, _SEATS = 16, 1 << 30
 _open_files: set["LockFile"] = set()
 
 
@@ -22,97 +18,98 @@ class LockFile(FileIO):
     """A file that a forked child closes, so that it does not keep the parent's lock."""
 
     def __init__(self, path: str, mode: str, permissions: int = 0o666) -> None:
-        super().__init__(path, mode, opener=lambda name, flags: os.open(name, flags, permissions))
+        def opener(name: str, flags: int) -> int:
+            return platform.open_for_locking(name, flags, permissions)
+
+        super().__init__(path, mode, opener=opener)
         _open_files.add(self)
 
     def close(self) -> None:
         super().close()
         _open_files.discard(self)
 
-
-def side_files(database_path: str) -> list[str]:
-    return [f"{database_path}-{name}" for name in _SIDES]
-
-
-def copy_owner(status: os.stat_result, target: str | int) -> None:
-    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(PermissionError):  # only root gives files away
-            os.chown(target, *owner)
-
-
-def make_side_file(path: str, like: os.stat_result) -> None:
-    """With the database's owner and permissions, so that whoever comes first locks nobody out."""
-    with suppress(FileExistsError), LockFile(path, "x") as file:
-        copy_owner(like, file.fileno())
-        with suppress(PermissionError):  # as on FAT, which has none
-            os.chmod(file.fileno(), like.st_mode & 0o666 | 0o600)
-
-
-def try_lock(file: FileIO, shared: bool = False) -> bool:
-    kind = portalocker.LOCK_SH if shared else portalocker.LOCK_EX
-    try:
-        portalocker.lock(file, kind | portalocker.LOCK_NB)
-    except portalocker.AlreadyLocked:
+    def is_in_place(self) -> bool:
+        """Whether its name still leads to it."""
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.stat(self.name), os.fstat(self.fileno()))
         return False
-    except portalocker.LockException as error:
-        raise OperationalError(f"cannot lock {file.name!r}: {error}") from error
-    return True
 
 
-def names_file(path: str, file: FileIO) -> bool:
-    """Whether the path still leads to the open file."""
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.stat(path), os.fstat(file.fileno()))
-    return False
-
-
-class FileLock:
-    """One holder's claim. It opens the file itself, so threads exclude each other too."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._file: FileIO | None = None
-
-    def acquire(self, waiting: Waiting) -> None:
-        pause = _FIRST_PAUSE
-        try:
-            self._file = LockFile(self._path, "a")
-            while not try_lock(self._file):
-                waiting()
-                time.sleep(pause)
-                pause = min(pause * 1.25, _LONGEST_PAUSE)
-        except OSError as error:
-            raise OperationalError(f"cannot lock {self._path!r}: {error}") from error
-
-    def release(self) -> None:
-        """Safe at any point, also after a failed or interrupted `acquire`."""
-        if self._file is not None and not self._file.closed:
-            with self._file:
-                portalocker.unlock(self._file)
-
-
-class WriteLock(FileLock):
-    """A waiter holds the queue, so a writer in a tight loop cannot take the lock back first."""
-
-    def __init__(self, database_path: str) -> None:
-        super().__init__(f"{database_path}-writer")
-        self._queue = FileLock(f"{database_path}-queue")
-
-    def acquire(self, waiting: Waiting) -> None:
-        self._queue.acquire(waiting)
-        super().acquire(waiting)
-        self._queue.release()
-
-    def release(self) -> None:
-        self._queue.release()
-        super().release()
-
-
-def maintenance_lock(database_path: str) -> FileLock:
-    return FileLock(f"{database_path}-maintenance")
-
-
-def disown_inherited_locks() -> None:
-    """In a forked child: close without unlocking, since the parent still holds them."""
+def close_inherited_files() -> None:
+    """In a forked child: close without unlocking, since the parent still holds the locks."""
     for file in list(_open_files):
         file.close()
+
+
+def turns_path(database_path: str) -> str:
+    return f"{database_path}-turns"
+
+
+def lmdb_lock_path(database_path: str) -> str:
+    return f"{database_path}-lock"
+
+
+def side_files(database_path: str) -> list[str]:
+    return [turns_path(database_path), lmdb_lock_path(database_path)]
+
+
+class Turn(IntEnum):
+    """What only one holder at a time may do. Each is the lock of that byte of `FILE-turns`."""
+
+    OPEN = 0
+    MAINTAIN = 1
+    QUEUE = 2  # be the next to write
+    WRITE = 3
+
+
+class Turns(LockFile):
+    """The file `FILE-turns`, of which a process must have only one descriptor.
+
+    The system's locks tell processes apart, and `_holders` does the same for threads. Each process
+    that has the database open also locks one byte of its own, its seat.
+    """
+
+    def __init__(self, database_path: str, writable: bool) -> None:
+        self._holders: dict[Turn, object] = {}
+        self._seat = _FIRST_SEAT + secrets.randbelow(_SEATS)
+        super().__init__(turns_path(database_path), "r+" if writable else "r")
+
+    def _lock(self, start: int, length: int = 1, shared: bool = False) -> bool:
+        try:
+            return platform.lock_bytes(self.fileno(), start, length, shared)
+        except OSError as error:
+            raise OperationalError(f"cannot lock {self.name!r}: {error}") from error
+
+    def try_take(self, turn: Turn, holder: object) -> bool:
+        """`give_up` must follow, even if this fails."""
+        # Only a shared lock can be had on a file that this process may not write.
+        claimed = self._holders.setdefault(turn, holder) is holder
+        return claimed and self._lock(turn, shared=not self.writable())
+
+    def take(self, turn: Turn, holder: object, waiting: Waiting) -> None:
+        if turn is Turn.WRITE:  # or a writer in a tight loop would always win the lock back
+            self.take(Turn.QUEUE, holder, waiting)
+        wait_until(lambda: self.try_take(turn, holder), waiting)
+        if turn is Turn.WRITE:
+            self._give_up(Turn.QUEUE)
+
+    def _give_up(self, turn: Turn) -> None:
+        if not self.closed:
+            platform.unlock_bytes(self.fileno(), turn, 1)
+        del self._holders[turn]
+
+    def give_up(self, holder: object) -> None:
+        """Free every turn that `holder` has or waits for."""
+        for turn, held_by in self._holders.copy().items():
+            if held_by is holder:
+                self._give_up(turn)
+
+    def anyone_is_seated(self) -> bool:
+        """Whether other processes have the database open. This one must have no seat."""
+        if not self._lock(_FIRST_SEAT, _SEATS, shared=True):
+            return True
+        platform.unlock_bytes(self.fileno(), _FIRST_SEAT, _SEATS)
+        return False
+
+    def take_seat(self) -> bool:
+        return self._lock(self._seat)

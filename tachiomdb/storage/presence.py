@@ -1,110 +1,149 @@
-"""Who has a database file open: locks that compaction excludes, and that expose a second name.
+"""Who has a database file open.
 
-Every opener holds a shared lock on the file itself and one on `FILE-open`. If others hold only one
-of the two, they use other lock files than we would, and LMDB would lose their commits or ours.
-Openers take turns under `FILE-gate`, so that none mistakes another's probing for a claim.
+Every opener holds a shared lock on the file itself, and a seat in `FILE-turns`. If others hold just
+one of the two, they reached the file by another name, or have another file open under this name.
+They would then use other lock files than we do, and LMDB would lose their commits or ours.
 """
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from io import FileIO
+from functools import partial
+from typing import TypeVar
 
 from tachiomdb.errors import BusyError, OperationalError
-from tachiomdb.storage.locks import (
-    LockFile,
-    Waiting,
-    make_side_file,
-    names_file,
-    side_files,
-    try_lock,
-)
+from tachiomdb.guards import Waiting, always, wait_until, waiting_up_to
+from tachiomdb.storage import files, platform
+from tachiomdb.storage.locks import LockFile, Turn, Turns, lmdb_lock_path, side_files, turns_path
 
-_PAUSE = 0.002
-_GRACE = 0.5  # seconds for others to finish opening or closing, which takes both locks
+Result = TypeVar("Result")
+
+GRACE = 0.5  # seconds for another process to finish opening or closing
+
+
+class Conflict(OperationalError):
+    """Others hold the file in a way that we cannot join, unless they are just closing it."""
 
 
 class Presence:
-    """One process's claim on a file. With `alone`, nobody else may have or get one."""
+    """One process's claim on a file."""
 
-    def __init__(self, path: str, waiting: Waiting, alone: bool = False) -> None:
-        self._path, self.alone = path, alone
-        self._files: list[FileIO] = []
-        self.announced = False  # if not, the lock files cannot be written, and writers are kept out
-        began = last_busy = time.monotonic()
-        try:
-            while (obstacle := self._attempt_in_turn(waiting)) is not None:
-                if isinstance(obstacle, BusyError) and not alone:
-                    last_busy = time.monotonic()
-                    if last_busy > began + _GRACE:
-                        waiting()
-                elif time.monotonic() > last_busy + _GRACE:
-                    raise obstacle
-                time.sleep(_PAUSE)
-        except BaseException:
-            self.leave()
-            raise
+    status: os.stat_result  # of the file, once it is entered
 
-    def _open(self, path: str) -> FileIO:
-        self._files.append(LockFile(path, "r"))
-        return self._files[-1]
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._data: LockFile | None = None
+        self.turns: Turns | None = None  # None if they cannot be written; writers are then kept out
 
-    def _open_if_there(self, path: str) -> FileIO | None:
+    def enter(self, alone: bool) -> None:
+        """Try once, and keep the turn to open. With `alone`, nobody else may have the file open.
+
+        `leave` must follow, even if this fails.
+        """
+        busy = BusyError(f"{self._path!r} is open elsewhere")
+        self._make_side_files()
+        may_write = os.access(turns_path(self._path), os.W_OK)
         with suppress(FileNotFoundError):
-            return self._open(path)
-        return None
+            self.turns = Turns(self._path, may_write)
+        # Openers take turns, so that none mistakes another's probing for a claim.
+        if self.turns and not self.turns.try_take(Turn.OPEN, self):
+            raise busy
+        self._data = data = LockFile(self._path, "r")
+        self.status, first = os.fstat(data.fileno()), platform.lock_file(data.fileno())
+        if not first and (alone or not platform.lock_file(data.fileno(), shared=True)):
+            raise BusyError(f"{busy}: close every connection to it, in every process")
+        if not data.is_in_place():
+            raise busy
+        others_seated = bool(self.turns and self.turns.anyone_is_seated())
+        if self.turns and may_write:
+            self._check_same_users(others_seated, others_have_file=not first)
+            if not self.turns.take_seat():
+                raise busy
+        elif others_seated:
+            raise Conflict(f"{busy}, and this process may not write its lock files")
+        if first and not alone and not platform.share_file_lock(data.fileno()):
+            raise busy
+        if self.turns and not may_write:
+            self.turns.close()
+            self.turns = None
 
-    def _make_missing(self, paths: list[str]) -> None:
-        """Unless this process only reads another user's file, whose owner could not write them."""
-        status = os.stat(self._path)
-        entitled = status.st_uid == os.geteuid() or os.access(self._path, os.W_OK)
-        if entitled and os.access(os.path.dirname(self._path), os.W_OK):
-            for path in paths:
-                make_side_file(path, status)
-
-    def _attempt_in_turn(self, waiting: Waiting) -> OperationalError | None:
-        gate_path, *others = side_files(self._path)
-        self._make_missing([gate_path])
-        gate = self._open_if_there(gate_path)
-        patient_until = time.monotonic() + _GRACE
-        while gate is not None and not try_lock(gate):
-            if time.monotonic() > patient_until:
-                waiting()
-            time.sleep(_PAUSE)
-        self._make_missing(others)
-        self.announced = os.access(f"{self._path}-open", os.W_OK)
-        obstacle = self._attempt()
-        if obstacle is not None:
-            self.leave()
-        elif gate is not None:
-            gate.close()
-        return obstacle
-
-    def _attempt(self) -> OperationalError | None:
-        data, busy = self._open(self._path), BusyError(f"{self._path!r} is open elsewhere")
-        self.status, first = os.fstat(data.fileno()), try_lock(data)
-        if not first and (self.alone or not try_lock(data, shared=True)):
-            return BusyError(f"{busy}: close every connection to it, in every process")
-        if not names_file(self._path, data):
-            return busy
-        side = self._open_if_there(f"{self._path}-open")
-        side_is_free = side is None or try_lock(side)
-        if side is None or not self.announced:
-            if not side_is_free:
-                return OperationalError(f"{busy}, and this process may not write its lock files")
-            if side is not None:
-                side.close()
-        elif side_is_free and not first:
-            return OperationalError(
-                f"{busy} under other lock files: through a hard link, from before it or they "
-                "were moved, or by a reader that may not write them"
+    def _check_same_users(self, others_seated: bool, others_have_file: bool) -> None:
+        if others_seated and not others_have_file:
+            raise replaced(self._path)
+        if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self._path))):
+            raise Conflict(
+                f"{self._path!r} is open elsewhere under other lock files: through a hard link, "
+                "from before it or they were moved or deleted, by an earlier release, or by a "
+                "reader that may not write them"
             )
-        elif first and not side_is_free:
-            return OperationalError(f"{self._path!r} has replaced a database that is still open")
-        elif not try_lock(side, shared=True):
-            return busy
-        return None if self.alone or try_lock(data, shared=True) else busy
+
+    def _make_side_files(self) -> None:
+        """With the database's owner and permissions, so that whoever comes first locks nobody out.
+
+        One who only reads another user's file makes none, since its owner could not write them.
+        """
+        status = os.stat(self._path)
+        entitled = platform.is_mine(status) or os.access(self._path, os.W_OK)
+        if entitled and os.access(os.path.dirname(self._path), os.W_OK):
+            for path in side_files(self._path):
+                # Windows calls every folder writable, and refuses only now.
+                with suppress(FileExistsError, PermissionError), LockFile(path, "x") as file:
+                    platform.copy_access(status, file.fileno(), status.st_mode & 0o666 | 0o600)
+
+    def confirmed(self, find_fault: Callable[[], Result], waiting: Callable[[], Waiting]) -> Result:
+        """Look for a fault in the file's bytes.
+
+        A commit in progress can look like one, so we then look again while nobody writes.
+        """
+        if not (fault := find_fault()) or (turns := self.turns) is None:
+            return fault
+
+        def without_writers() -> Result:
+            turns.take(Turn.WRITE, find_fault, waiting())
+            return find_fault()
+
+        return always(without_writers, partial(turns.give_up, find_fault))
+
+    def check_in_place(self) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(self._path), self.status):
+                return
+        raise OperationalError(f"{self._path!r} has been moved, replaced or deleted while open")
+
+    def let_others_open(self) -> None:
+        if self.turns:
+            self.turns.give_up(self)
+
+    def close_file(self) -> None:
+        if self._data:
+            self._data.close()
 
     def leave(self) -> None:
-        while self._files:
-            self._files.pop().close()
+        self.close_file()
+        if self.turns:
+            self.turns.close()
+
+
+def replaced(path: str) -> Conflict:
+    return Conflict(f"{path!r} has replaced a database that is still open")
+
+
+def keep_trying(enter: Callable[[], None], timeout: float | None) -> None:
+    """Outwait other openers and closers and, for up to `timeout`, whoever holds the file alone."""
+    waiting, last_busy = waiting_up_to(max(timeout or 0, GRACE), "a compaction"), time.monotonic()
+
+    def entered() -> bool:
+        nonlocal last_busy
+        try:
+            enter()
+        except (BusyError, Conflict) as obstacle:
+            if isinstance(obstacle, BusyError) and timeout is not None:
+                waiting()
+                last_busy = time.monotonic()
+            elif time.monotonic() > last_busy + GRACE:
+                raise
+            return False
+        return True
+
+    wait_until(entered)

@@ -67,7 +67,7 @@ def add_row(
 def remove_row(txn: Transaction, row: int, record: Record) -> None:
     txn.delete(keys.of_id(record.id))
     txn.delete(keys.numbered(keys.RECORD, row))
-    txn.delete(keys.numbered(keys.COPY, row))
+    txn.delete_in_place(keys.numbered(keys.COPY, row))
     fields.remove_entries(txn, row, fields.entries_of(record.metadata))
     liveness.set_live(txn, row, False)
 

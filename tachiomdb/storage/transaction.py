@@ -14,7 +14,7 @@ from tachiomdb.storage import keys
 _CHECKSUM_BYTES = 8
 # Large values start 16 bytes into a page: this much after the checksum reaches a cache line.
 ALIGNING_BYTES = 40
-_ENDED_MESSAGE = "this snapshot has ended: it belongs to the process that forked this one"
+ABSENT = b""  # no stored value is empty, since each has a checksum
 
 
 class Damage(DatabaseError):
@@ -43,7 +43,7 @@ def _verified_key(cursor: Any) -> bytes:
 
 class _Ended:
     def __getattr__(self, name: str) -> Any:
-        raise ProgrammingError(_ENDED_MESSAGE)
+        raise ProgrammingError("the transaction has ended")
 
 
 _ENDED = _Ended()
@@ -54,15 +54,19 @@ class Transaction:
 
     __slots__ = ("handle", "page_size", "writable", "writes")
 
-    def __init__(self, handle: Any, writable: bool, page_size: int) -> None:
-        self.handle = handle
+    def __init__(self, writable: bool, page_size: int) -> None:
+        self.handle: Any = _ENDED
         self.writable = writable
         self.page_size = page_size
         self.writes = 0
 
-    def check_open(self) -> None:
-        if self.handle is _ENDED:
-            raise ProgrammingError(_ENDED_MESSAGE)
+    def begin(self, environment: Any) -> None:
+        # In one statement, so that no interrupt can leave a handle that `close` does not know of.
+        self.handle = environment.begin(write=self.writable, buffers=True)
+
+    @property
+    def is_open(self) -> bool:
+        return self.handle is not _ENDED
 
     @property
     def version(self) -> int:
@@ -79,8 +83,8 @@ class Transaction:
     def _seek(self, key: bytes) -> Any:
         """A cursor at the last key before `key`.
 
-        A search that a damaged key misleads ends beside that key, or out of order. So a key is
-        believed absent only once both of its neighbours are verified.
+        A damaged key can mislead LMDB's search, which then ends beside that key or out of order.
+        So we believe that a key is absent only after verifying both of its neighbours.
         """
         cursor = self.handle.cursor()
         found = cursor.set_range(key)
@@ -102,13 +106,21 @@ class Transaction:
         return len(value) > self.page_size // 2
 
     def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
-        self.writes += 1
-        if not self.handle.put(key, _checksum(key, value) + value, append=last):
-            raise Damage(f"the keys around {key.hex()} are out of order")
+        self._store(key, _checksum(key, value) + value, last)
 
     def delete(self, key: bytes) -> None:
+        self._store(key, ABSENT)
+
+    def delete_in_place(self, key: bytes) -> None:
+        """Delete a value that searches read by its address. It may linger until the commit."""
+        self.delete(key)
+
+    def _store(self, key: bytes, stored: bytes, last: bool = False) -> None:
         self.writes += 1
-        self.handle.delete(key)
+        if not stored:
+            self.handle.delete(key)
+        elif not self.handle.put(key, stored, append=last):
+            raise Damage(f"the keys around {key.hex()} are out of order")
 
     def keys_from(self, first: bytes, prefix: bytes) -> Iterator[bytes]:
         """The keys from `first` on that start with `prefix`. Only the two ends are verified."""
@@ -145,7 +157,7 @@ class Transaction:
         self.handle.commit()
         self.handle = _ENDED
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Roll back, unless it has ended already."""
         if self.handle is not _ENDED:
             self.handle.abort()
@@ -162,7 +174,7 @@ class SharedTransaction(Transaction):
     __slots__ = ("_turn", "_txn", "_version")
 
     def __init__(self, txn: Transaction) -> None:
-        super().__init__(_ENDED, txn.writable, txn.page_size)
+        super().__init__(txn.writable, txn.page_size)
         self._txn, self._turn, self._version = txn, threading.Lock(), txn.version
 
     @property

@@ -2,15 +2,18 @@
 
 import atexit
 import logging
-import os
 import threading
 import time
+from functools import partial
 from weakref import WeakSet
 
-from tachiomdb.engine.database import Database, Lease
+from tachiomdb.engine import gate
+from tachiomdb.engine.database import Database
 from tachiomdb.engine.maintenance.runner import Maintenance, first_leftover, tasks_due
+from tachiomdb.engine.registry import Lease
+from tachiomdb.guards import Waiting
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.storage.locks import Waiting, maintenance_lock
+from tachiomdb.storage.locks import Turn
 
 _log = logging.getLogger("tachiomdb")
 _log.addHandler(logging.NullHandler())  # the application decides what is printed
@@ -28,9 +31,7 @@ class _GiveWay(Exception):
 
 class Background:
     def __init__(self, database: Database) -> None:
-        self.pid = os.getpid()
-        self._database = database
-        self._starting = threading.RLock()
+        self.database = database
         self._thread: threading.Thread | None = None
         self._woken = self._abandoned = False
         self._closing = threading.Event()
@@ -39,21 +40,21 @@ class Background:
 
     def wake(self) -> None:
         """Have the thread look at what is due. It never fails the commit that came before."""
-        with self._starting:
-            self._woken = True
-            if self._thread is not None and self._thread.is_alive():
-                return
-            thread = threading.Thread(target=self._run, name="tachiomdb", daemon=True)
+        gate.alone(self, self._wake)
+
+    def _wake(self) -> None:
+        self._woken = True
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = threading.Thread(target=self._run, name="tachiomdb", daemon=True)
             try:
-                thread.start()
-                self._thread = thread
+                self._thread.start()
             except RuntimeError as error:
                 self._record(error)
 
     def finish(self, timeout: float | None) -> None:
         """Finish the step in hand and begin others for `timeout` seconds; with None, abandon."""
         thread = self._thread
-        if self.pid != os.getpid() or thread is None:
+        if self.database.inherited or thread is None or not thread.is_alive():
             return
         self._abandoned, self._timeout = timeout is None, timeout or 0
         self._deadline = time.monotonic() + self._timeout
@@ -62,25 +63,31 @@ class Background:
 
     def abandon(self) -> None:
         self._abandoned = True
-        if self.pid == os.getpid():
+        if not self.database.inherited:
             self._closing.set()
+
+    def _take_wake_up(self, may_end: bool) -> bool | None:
+        """Whether a commit has woken it since the last look, or None if the thread is to end."""
+        woken, self._woken = self._woken, False
+        if may_end and not woken:
+            self._thread = None
+            return None
+        return woken
 
     def _run(self) -> None:
         lease, idle_since, retry = Lease(), time.monotonic(), _RETRY
         try:
-            self._database.hold(lease)
+            lease.share(self.database)
             while not self._abandoned:
                 closing = self._closing.wait(_PACE)
-                with self._starting:
-                    woken, self._woken = self._woken, False
-                    if not woken and (closing or time.monotonic() > idle_since + _LINGER):
-                        self._thread = None
-                        return
+                may_end = closing or time.monotonic() > idle_since + _LINGER
+                if (woken := gate.alone(self, partial(self._take_wake_up, may_end))) is None:
+                    return
                 if not woken:
                     continue
                 try:
                     self._work()
-                    self._database.maintenance_error, retry = None, _RETRY
+                    self.database.maintenance_error, retry = None, _RETRY
                 except Exception as error:
                     if not isinstance(error, _GiveWay):
                         self._record(error)
@@ -89,15 +96,15 @@ class Background:
                     self._closing.wait(retry)
                 idle_since = time.monotonic()
         finally:
-            self._database.release(lease)
+            lease.release()
 
     def _record(self, error: Exception) -> None:
         if not self._abandoned:
-            self._database.maintenance_error = f"{type(error).__name__}: {error}"
+            self.database.maintenance_error = f"{type(error).__name__}: {error}"
             _log.error("background maintenance failed and will be retried", exc_info=error)
 
     def _check(self, *progress: object) -> None:
-        if self._abandoned or self._database.foreground:
+        if self._abandoned or self.database.foreground:
             raise _GiveWay
 
     def _waiting(self) -> Waiting:
@@ -112,20 +119,21 @@ class Background:
         return waiting
 
     def _work(self) -> None:
-        database = self._database
+        database = self.database
         if not database.read(tasks_due) and database.read(first_leftover) is None:
             return
-        lock = maintenance_lock(database.environment.path)
+        lease = Lease()
         workers = Workers(max(1, available_cores() // 2), self._check)
         maintenance = Maintenance(database, self._waiting, workers)
         try:
             database.background.add(self)
             self._check()
-            lock.acquire(_give_way)
+            lease.share(database)
+            lease.take(Turn.MAINTAIN, _give_way)
             while maintenance.step() and time.monotonic() < self._deadline:
                 self._check()
         finally:
-            lock.release()
+            lease.release()
             database.background.discard(self)
         if time.monotonic() >= self._deadline:
             self._abandoned = True

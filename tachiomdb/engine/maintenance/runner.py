@@ -11,11 +11,12 @@ from tachiomdb.engine.maintenance import policy
 from tachiomdb.engine.maintenance.policy import Task
 from tachiomdb.engine.maintenance.sample import train_on
 from tachiomdb.engine.parts.generation import write_generation
+from tachiomdb.engine.sessions import commit_once
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
+from tachiomdb.guards import Waiting
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import parts
-from tachiomdb.storage.locks import Waiting
 from tachiomdb.storage.manifest import GenerationInfo, Manifest
 from tachiomdb.storage.parts import PartWriter
 
@@ -33,7 +34,7 @@ def first_leftover(snapshot: Snapshot) -> int | None:
 
 
 class Maintenance:
-    """Its user holds the maintenance lock. Stopping anywhere leaves only parts to sweep."""
+    """Its user holds the turn to maintain. Stopping anywhere leaves only parts to sweep."""
 
     def __init__(
         self, database: Database, waiting: Callable[[], Waiting], workers: Workers
@@ -50,7 +51,7 @@ class Maintenance:
                 writer.txn.put(key, value)
             return work(writer)
 
-        result = self.database.write(after_staged, self._waiting())
+        result = commit_once(self.database, after_staged, self._waiting())
         self._staged, self._staged_bytes = [], 0
         return result
 

@@ -7,9 +7,8 @@ from typing import IO
 
 import numpy as np
 
-from tachiomdb.engine.indexing import Read
 from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.errors import OperationalError
 from tachiomdb.index.rows import Rows, padded_width
 from tachiomdb.index.sampling import Sample, sampling_rates

@@ -1,17 +1,16 @@
 """Checking a whole database: every checksum, and that its parts agree with each other."""
 
-from contextlib import closing
 from functools import partial
 
 import numpy as np
 
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.indexing import Read
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.parts.segment import Segment
-from tachiomdb.engine.sessions import ReadSession
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.sessions import in_one_state
+from tachiomdb.engine.snapshot import Read, Snapshot
+from tachiomdb.guards import waiting_up_to
 from tachiomdb.index import postings
 from tachiomdb.index.rows import padded_width
 from tachiomdb.index.workers import BATCH_VALUES, Workers
@@ -145,11 +144,17 @@ def check_contents(read: Read, report: Progress) -> None:
     check.index()
 
 
-def check(database: Database, workers: Workers) -> None:
+def check(database: Database, timeout: float, workers: Workers) -> None:
     environment = database.environment
-    # An open snapshot also keeps later commits from reusing the pages that are being walked.
-    with closing(ReadSession(database)) as session:
+
+    # The open snapshot also keeps later commits from reusing the pages that are being walked.
+    def pages_and_contents(read: Read) -> None:
         workers.report("checking pages", 0, None)
-        if fault := environment.confirmed(lambda: files.tree_fault(environment.path)):
+        find_fault = partial(files.tree_fault, environment.path)
+        if fault := environment.presence.confirmed(
+            find_fault, partial(waiting_up_to, timeout, "a writer")
+        ):
             raise files.translate(environment.path, Damage(fault))
-        check_contents(session.read, workers.report)
+        check_contents(read, workers.report)
+
+    in_one_state(database, pages_and_contents)

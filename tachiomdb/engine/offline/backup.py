@@ -1,0 +1,40 @@
+"""Copying the latest commit to a new file, while others go on writing."""
+
+import os
+
+from tachiomdb.engine.database import Database
+from tachiomdb.engine.offline.copying import check_copy, check_room, copy_values
+from tachiomdb.engine.registry import Lease
+from tachiomdb.engine.sessions import ReadSession
+from tachiomdb.guards import always, waiting_up_to
+from tachiomdb.index.workers import Workers
+from tachiomdb.storage import files
+from tachiomdb.storage.contents import Selection
+from tachiomdb.storage.drafts import Draft
+
+
+def backup(
+    target: str, overwrite: bool, source: Database, timeout: float, workers: Workers
+) -> None:
+    target = os.path.realpath(target)
+    replaced, session, draft = Lease(), ReadSession(source), Draft(target, source.environment.path)
+
+    def write() -> None:
+        files.check_not_a_lock_file(target)
+        if overwrite and not files.is_blank(target):
+            make_way = replaced.open(target, timeout, alone=True).environment.make_way
+        else:
+            make_way = None
+            files.check_vacant(target)
+        session.begin()
+        parts, (_, size) = session.read(lambda s: (s.manifest().parts(), s.txn.size()))
+        check_room(target, size)
+
+        def fill() -> None:
+            copy_values(session.read, Selection(frozenset(parts)), draft, workers)
+            check_copy(source, draft, workers)
+            draft.publish(make_way)
+
+        draft.write(fill, size, waiting_up_to(timeout, "a backup"))
+
+    always(write, session.end, replaced.release)

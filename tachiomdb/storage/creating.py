@@ -1,0 +1,24 @@
+"""Making a new database file."""
+
+import os
+
+from tachiomdb.guards import waiting_up_to
+from tachiomdb.storage import drafts, files
+from tachiomdb.storage.drafts import Draft
+from tachiomdb.storage.manifest import Head, Manifest
+from tachiomdb.storage.presence import GRACE
+from tachiomdb.types import StoredAs
+
+
+def create_if_missing(path: str, stored_as: StoredAs, timeout: float) -> None:
+    def fill() -> None:
+        if files.is_blank(path):  # another process may have come first
+            files.check_creatable(path)
+            Head(stored_as).write(draft.txn)
+            Manifest().write(draft.txn)
+            draft.publish()
+
+    drafts.sweep(path := os.path.realpath(path))
+    if files.is_blank(path):
+        draft = Draft(path, like=path if os.path.exists(path) else None)
+        draft.write(fill, 0, waiting_up_to(max(timeout, GRACE), "its creation"))
