@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -75,7 +74,7 @@ class Rows:
     def __getitem__(self, picks: np.ndarray | slice) -> "Rows":
         return Rows(self.values[picks], self.scales[picks])
 
-    @cached_property
+    @property
     def paged(self) -> Paged:
         return paged(self.values)
 

@@ -8,7 +8,6 @@ the run that it has in memory is still the right one.
 import struct
 from bisect import bisect_left
 from collections.abc import Mapping
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
@@ -91,13 +90,13 @@ class Run:
             raise Damage(f"the metadata index at key {self._prefix.hex()} fails its checksum")
         places = np.frombuffer(b"".join([key[-2:] for key in self.keys]), ">u2")
         self._places = places.astype(np.intp)
+        self._by_term: dict[bytes, list[int]] = {}
 
     def _between(self, low: bytes, high: bytes) -> np.ndarray:
         first = bisect_left(self.keys, self._prefix + low)
         return self._places[first : bisect_left(self.keys, self._prefix + high, first)]
 
-    @cached_property
-    def _places_by_term(self) -> dict[bytes, list[int]]:
+    def _group_by_term(self) -> dict[bytes, list[int]]:
         places: dict[bytes, list[int]] = {}
         for key, place in zip(self.keys, self._places.tolist(), strict=True):
             places.setdefault(key[len(self._prefix) : -2], []).append(place)
@@ -105,7 +104,7 @@ class Run:
 
     def places_of(self, terms: set[bytes]) -> list[int]:
         """The places with any of many uncut terms, which one search each would be slow for."""
-        known = self._places_by_term
+        known = self._by_term = self._by_term or self._group_by_term()
         return [place for term in known.keys() & terms for place in known[term]]
 
     def places_in(self, span: Span) -> tuple[np.ndarray, list[int]]:
