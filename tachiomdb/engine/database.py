@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from tachiomdb.engine import gate
@@ -9,17 +10,18 @@ from tachiomdb.engine.snapshot import Caches, Snapshot
 from tachiomdb.errors import ClosedError, Error, ProgrammingError
 from tachiomdb.storage import files
 from tachiomdb.storage.environment import Environment
+from tachiomdb.storage.mapping import LastingTransaction
 
 Result = TypeVar("Result")
 
 
 class Database:
     def __init__(self, path: str, alone: bool) -> None:
-        self.environment, self.alone = Environment(path), alone
+        self.environment = Environment(path, alone)
         self.caches = Caches()
         self.leases: set[object] = set()  # it is closed when the last one goes
         self.writer: object | None = None  # the session that has the turn to write
-        self.lasting: set[Snapshot] = set()  # snapshots that stay open between calls
+        self.lasting: dict[LastingTransaction, Snapshot] = {}  # reads that are open between calls
         self.foreground: set[object] = set()  # callers that background maintenance gives way to
         self.background: set[object] = set()  # background threads that are maintaining it now
         self.maintenance_error: str | None = None
@@ -32,16 +34,47 @@ class Database:
             raise self._refusal()
 
     def call(self, work: Callable[[], Result]) -> Result:
-        """Run `work`. Transactions, and views of the map, may be touched nowhere else."""
+        """Run `work`. Transactions, and views of the map, may be touched nowhere else.
+
+        If the map runs out, it grows and `work` runs again.
+        """
 
         def check_and_work() -> Result:
             self.check_usable()
             return work()
 
-        try:
-            return gate.call(self, check_and_work)
-        except files.FAILURES as error:
-            raise files.translate(self.environment.path, error) from error
+        while True:
+            try:
+                return gate.call(self, check_and_work)
+            except files.FAILURES as error:
+                # A signal handler must not move the map under the call that it has cut into.
+                if not isinstance(error, files.OUTGROWN) or gate.in_call(self):
+                    raise files.translate(self.environment.path, error) from error
+                self._grow_alone(full=isinstance(error, files.MAP_FULL))
+
+    def make_room(self) -> None:
+        """Grow before a snapshot begins. While one is open, growing costs a copy of its state."""
+        if (
+            not self.lasting
+            and not gate.in_call(self)
+            and self.call(self.environment.mapping.is_tight)
+        ):
+            self._grow_alone(full=False)
+
+    def _grow_alone(self, full: bool) -> None:
+        gate.alone(self, partial(self.call, partial(self._grow, full)))
+
+    def _grow(self, full: bool) -> None:
+        environment, mapping = self.environment, self.environment.mapping
+        idle = not self.lasting and not environment.is_writing
+        # Another thread may have grown it while this one waited.
+        due = full or mapping.is_outgrown() or (idle and mapping.is_tight())
+        if due and (size := mapping.next_size(full)) > mapping.size():
+            for txn, snapshot in self.lasting.copy().items():
+                snapshot.forget_addresses()
+                environment.move_aside(txn)
+            self.caches = Caches()
+            mapping.resize(size)
 
     def tidy(self, cleanup: Callable[[], None]) -> None:
         """A call that ends a transaction, unless closing or a fork has done so already."""
@@ -60,8 +93,8 @@ class Database:
     def after_fork(self) -> bool:
         """In the child: let go of the parent's file. Returns whether it can be opened again."""
         self.inherited, self.writer, self.caches = True, None, Caches()
-        for snapshot in self.lasting:
-            snapshot.txn.forget()
+        for txn in self.lasting:
+            txn.forget()
         if can_reopen := self.environment.after_fork(in_use=gate.in_call(self)):
             cause = "this transaction or snapshot has ended: it belongs to the parent process"
         else:

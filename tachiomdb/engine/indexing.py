@@ -33,6 +33,7 @@ class _Feed:
         self._read, self.end_row = read, end_row
         self._pieces = pieces_of(manifest, self._live, first_row, end_row)
         self.generation = under or snapshot.open_part(Generation, manifest.generations[-1].part)
+        self.coder = under and under.coder  # for what must be encoded
         self.expected = min(sum(p.documents for p in self._pieces), limits.SEGMENT_DOCUMENTS)
         self._documents = self._tokens = 0
 
@@ -52,6 +53,8 @@ class _Feed:
             self._documents += len(coded.rows)
             self._tokens += len(coded.codes.entries)
             return coded, len(coded.rows)
+        if self.coder is None:  # a copy, since encoding goes on while the map may move
+            self.coder = Generation(snapshot.txn, self.generation.part.number, True).coder
         if piece.segment:
             batch = read_batch(snapshot.txn, rows)
         else:
@@ -88,8 +91,8 @@ def index_rows(
 ) -> Built:
     """Write a segment, copying the codes that the generation has and encoding the rest.
 
-    The generation is the newest, unless one is given. The caller holds the write lock, the
-    maintenance lock or a snapshot, which keeps it in place.
+    The generation is the newest. A caller whose map cannot move meanwhile passes it, and so saves
+    a copy of the centroids.
     """
     feed = read(lambda snapshot: _Feed(read, snapshot, first_row, end_row, generation))
     coder = feed.generation.coder
@@ -98,7 +101,8 @@ def index_rows(
         if isinstance(batch, CodedRows):
             return batch
         lengths = np.array([len(copy.scales) for copy in batch.copies])
-        codes = coder.encode(to_floats(batch.copies), to_tokens(batch.copies))
+        assert feed.coder is not None
+        codes = feed.coder.encode(to_floats(batch.copies), to_tokens(batch.copies))
         return CodedRows(batch.rows, lengths, codes)
 
     writer = SegmentWriter(part, coder.centroids.rows.length, len(coder.mean))

@@ -53,17 +53,21 @@ class Lease:
     def _open_once(self, path: str, alone: bool) -> None:
         if database := _open.get(_identity(os.stat(path))):
             database.check_usable()
-            if alone or database.alone:
+            if alone or database.environment.presence.alone:
                 raise BusyError(f"{path!r} is open in this process: close it first")
             self.share(database)
             return
         files.read_header(path)  # before any lock file is made beside a stranger's file
         with suppress(FileNotFoundError):
             if database := _open.get(_identity(os.stat(locks.turns_path(path)))):
-                raise BusyError(path) if database.alone else presence.replaced(path)
+                raise (
+                    BusyError(path)
+                    if database.environment.presence.alone
+                    else presence.replaced(path)
+                )
         self.share(database := Database(path, alone))
         try:
-            database.environment.open(alone)
+            database.environment.open()
             entered = database.environment.presence
             _open[_identity(entered.status)] = database
             if entered.turns:

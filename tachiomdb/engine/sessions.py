@@ -25,9 +25,11 @@ from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import ClosedError, OperationalError, ProgrammingError
 from tachiomdb.guards import Waiting, always
+from tachiomdb.storage import files
 from tachiomdb.storage.journal import JournaledTransaction, Mark
 from tachiomdb.storage.locks import Turn
 from tachiomdb.storage.manifest import Head
+from tachiomdb.storage.mapping import LastingTransaction
 from tachiomdb.storage.transaction import Transaction
 
 Result = TypeVar("Result")
@@ -40,16 +42,17 @@ class ReadSession:
 
     def __init__(self, database: Database) -> None:
         self.database, self._thread, self._ended = database, get_ident(), False
-        txn = Transaction(False, database.environment.page_size)
-        self._snapshot = Snapshot(txn, database.caches)
+        self._txn = LastingTransaction(database.environment.mapping.page_size)
         self.snapshots: set[object] = set()  # the blocks that share it
 
     def begin(self) -> None:
+        self.database.make_room()
         self.database.call(self._begin)
 
     def _begin(self) -> None:
-        self.database.lasting.add(self._snapshot)
-        self.database.environment.begin(self._snapshot.txn)
+        self.database.environment.begin(self._txn)
+        self._snapshot = Snapshot(self._txn, self.database.caches)
+        self.database.lasting[self._txn] = self._snapshot
 
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
         def check_and_work() -> Result:
@@ -65,8 +68,11 @@ class ReadSession:
 
     def _let_go(self) -> None:
         gate.wait_for_calls(self.database, self._thread)  # another thread may be ending it
-        self.database.tidy(self._snapshot.txn.close)
-        self.database.lasting.discard(self._snapshot)
+        self.database.tidy(self._close)
+
+    def _close(self) -> None:
+        self.database.lasting.pop(self._txn, None)
+        self._txn.close()
 
 
 class WriteSession:
@@ -96,10 +102,16 @@ class WriteSession:
             raise OperationalError("the transaction was rolled back by an interrupt or a failure")
         writes_before, whole = self._txn.writes, False
 
+        def begin_and_work() -> Result:
+            # Not in `begin`: a session of one call then never has it open while a thread forks.
+            if not self._txn.is_open:
+                self.database.environment.begin(self._txn)
+            return work()
+
         def attempt() -> Result:
             nonlocal whole
             try:
-                result = self.database.call(partial(self._in_transaction, work))
+                result = self.database.call(partial(self._txn.attempt, begin_and_work))
             except Exception:
                 whole = self._txn.writes == writes_before
                 raise
@@ -107,12 +119,6 @@ class WriteSession:
             return result
 
         return always(attempt, lambda: None if whole else self.end())
-
-    def _in_transaction(self, work: Callable[[], Result]) -> Result:
-        # Not in `begin`: a session of one call then never has it open while a thread forks.
-        if not self._txn.is_open:
-            self.database.environment.begin(self._txn)
-        return work()
 
     def _apply(self, work: Callable[[Writer], Result]) -> Result:
         return Writer(self._txn, self.database.caches).apply(work)
@@ -148,8 +154,8 @@ class OpenTransaction(WriteSession):
 
     def __init__(self, database: Database, in_block: bool = False) -> None:
         environment = database.environment
-        folder = os.path.dirname(environment.path)
-        super().__init__(database, JournaledTransaction(environment.page_size, folder))
+        folder = files.scratch_folder(environment.path)
+        super().__init__(database, JournaledTransaction(environment.mapping.page_size, folder))
         self._snapshot: Snapshot | None = None  # kept from one read to the next, until a write
         self._committed_rows = 0
         self.snapshots: set[object] = set()  # the snapshot blocks inside it
@@ -190,7 +196,7 @@ class OpenTransaction(WriteSession):
 
 def commit_once(database: Database, work: Callable[[Writer], Result], waiting: Waiting) -> Result:
     """Run `work` in a session of its own."""
-    session = WriteSession(database, Transaction(True, database.environment.page_size))
+    session = WriteSession(database, Transaction(True, database.environment.mapping.page_size))
 
     def begin_and_commit() -> Result:
         session.begin(waiting)

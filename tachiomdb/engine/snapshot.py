@@ -75,6 +75,10 @@ class Snapshot:
             self._head = Head.read(self.txn)
         return self._head
 
+    def forget_addresses(self) -> None:
+        """As its transaction moves to another map than the one that the shared caches are of."""
+        self.caches, self._searchable = Caches(), None
+
     def manifest(self) -> Manifest:
         manifest = Manifest.read(self.txn)
         self.caches.keep_only(manifest)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tachiomdb.engine import limits
 from tachiomdb.engine.indexing import Built, index_rows
+from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.vectors import make_copy
 from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Snapshot
@@ -131,9 +132,12 @@ class Writer(Snapshot):
             return
         workers = Workers(available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1)
         first_row = head.seal_from
+        newest = self.open_part(Generation, self.manifest().generations[-1].part)
         while first_row < head.next_row:
             part = PartWriter(head.take_part(), self.txn.put)
-            built = index_rows(lambda work: work(self), first_row, head.next_row, part, workers)
+            built = index_rows(
+                lambda work: work(self), first_row, head.next_row, part, workers, newest
+            )
             self.publish(first_row, built)
             first_row = built.end_row
         head.mark_sealed()

@@ -21,8 +21,8 @@ _SUFFIX = ".tachiomdb-draft"
 _COMMIT_BYTES = 16 << 20  # LMDB holds a transaction's pages in memory
 
 
-def _draft_of(target: str) -> Path:
-    return Path(target).with_name(f".{Path(target).name}{_SUFFIX}")
+def name_for(target: str) -> str:
+    return str(Path(target).with_name(f".{Path(target).name}{_SUFFIX}"))
 
 
 def _remove_if_abandoned(draft: Path) -> None:
@@ -33,7 +33,7 @@ def _remove_if_abandoned(draft: Path) -> None:
 
 def sweep(target: str) -> None:
     """Remove the draft that a killed creation or compaction of this file left."""
-    _remove_if_abandoned(_draft_of(target))
+    _remove_if_abandoned(Path(name_for(target)))
 
 
 def sweep_folder(folder: str) -> None:
@@ -52,7 +52,7 @@ class Draft:
 
     def __init__(self, target: str, like: str | None = None) -> None:
         self._target, self._like = target, like
-        self.path = str(_draft_of(target))
+        self.path = name_for(target)
         self._file: LockFile | None = None
         self._handle: Any = None
         self._uncommitted = 0
@@ -109,13 +109,14 @@ class Draft:
         assert self._file is not None
         self.txn.commit()
         self._handle.close()
+        size = files.read_header(self.path).used_bytes
+        os.truncate(self.path, size)  # on Windows, the file is as long as its map was
         if self._like:
             like = os.stat(self._like)
             platform.copy_access(like, self._file.fileno(), like.st_mode)
             shutil.copystat(self._like, self.path)
             os.utime(self.path)
         platform.sync(self.path)
-        size = os.path.getsize(self.path)
         if make_way:
             make_way()
         else:

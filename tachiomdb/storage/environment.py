@@ -11,26 +11,28 @@ import lmdb
 
 from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.storage import files, platform
+from tachiomdb.storage.mapping import LastingTransaction, Mapping, first_size
 from tachiomdb.storage.presence import Presence
 from tachiomdb.storage.transaction import Damage, Transaction
 
 Result = TypeVar("Result")
 
-MAP_BYTES = 1 << 38  # address space only; reserved once, because resizing invalidates every view
 MAX_READERS = 1024
 
 
 class Environment:
-    def __init__(self, path: str) -> None:
-        self.path, self.presence = path, Presence(path)
-        self.writable, self.page_size = False, 0
+    mapping: Mapping
+
+    def __init__(self, path: str, alone: bool) -> None:
+        self.path, self.presence = path, Presence(path, alone)
+        self.writable = self._verified = False
         self._handle: Any = None
         self._writing: Transaction | None = None
 
-    def open(self, alone: bool) -> None:
+    def open(self) -> None:
         """Try once, without waiting. `close` must follow, even if this fails."""
         path, no_wait = self.path, partial(waiting_up_to, 0, "another writer")
-        self.presence.enter(alone)
+        self.presence.enter()
         locked = self.presence.turns is not None
         self.writable = locked and os.access(path, os.W_OK)
         if locked:
@@ -39,10 +41,9 @@ class Environment:
             self._is_cut_short, no_wait
         ):  # reading past its end would be a SIGBUS
             raise Damage("it is cut short")
-        self.page_size = files.read_header(path).page_size
         self._handle = lmdb.open(
             path,
-            map_size=max(MAP_BYTES, 4 * os.path.getsize(path)),
+            map_size=first_size(path),
             subdir=False,
             readonly=not self.writable,
             lock=locked,
@@ -51,19 +52,17 @@ class Environment:
             max_readers=MAX_READERS,
             max_spare_txns=0,
         )
+        self.mapping = Mapping(self._handle, self.presence, self.writable)
         self._handle.reader_check()
         self.read(partial(files.check_format, path))
         if self.presence.confirmed(lambda: not files.read_header(path).commits_alternate, no_wait):
             raise Damage("its header is inconsistent")
-        if not alone:
-            self.presence.let_others_open()
+        self._verified = True
+        self.presence.let_others_open()
 
     def _is_cut_short(self) -> bool:
         short = files.read_header(self.path).used_bytes > os.path.getsize(self.path)
         return short and files.tree_fault(self.path) is not None
-
-    def used_bytes(self) -> int:
-        return (self._handle.info()["last_pgno"] + 1) * self.page_size
 
     def begin(self, txn: Transaction) -> None:
         """To begin a write, the caller holds the turn to write."""
@@ -76,9 +75,16 @@ class Environment:
             self._handle.reader_check()
             txn.begin(self._handle)
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and self._writing.is_open
+
+    def move_aside(self, txn: LastingTransaction) -> None:
+        txn.move_to_a_copy(self._handle, files.scratch_folder(self.path))
+
     def read(self, work: Callable[[Transaction], Result]) -> Result:
         """Run `work` on the latest commit."""
-        txn = Transaction(False, self.page_size)
+        txn = Transaction(False, self.mapping.page_size)
 
         def begin_and_work() -> Result:
             self.begin(txn)
@@ -92,7 +98,7 @@ class Environment:
         # LMDB never writes pages that were freed in the transaction that made them, and a file
         # that lacks its last ones would look truncated.
         with suppress(OSError):
-            status, used = os.stat(self.path), self.used_bytes()
+            status, used = os.stat(self.path), self.mapping.used_bytes()
             if status.st_size < used and os.path.samestat(status, self.presence.status):
                 os.truncate(self.path, used)
 
@@ -105,11 +111,14 @@ class Environment:
     def close(self) -> None:
         if self._handle is not None:
             self._handle.close()
+        if self._verified:
+            self._verified = False
+            self.mapping.trim_after_closing()
         self.presence.leave()
 
     def after_fork(self, in_use: bool) -> bool:
         """In the child: close the parent's handle if that is safe, and say whether it was."""
-        if in_use or (self._writing is not None and self._writing.is_open):
+        if in_use or self.is_writing:
             # Closing would hang or end the parent's transaction, so the handle must never go.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._handle))
             return False

@@ -4,6 +4,7 @@ import os
 import shutil
 import struct
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -24,6 +25,8 @@ _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 _META = struct.Struct("=16x4s20xIH46xH42xQQ")
 _TREE_FLAGS, _INTEGER_KEYS = 0x7E, 0x08
 _DAMAGE = Damage | lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.CursorFullError
+MAP_FULL = lmdb.MapFullError  # by this process's write
+OUTGROWN = (lmdb.MapFullError, lmdb.MapResizedError)  # or by another process's
 FAILURES = (lmdb.Error, Damage)  # what `translate` must be called on
 
 
@@ -52,13 +55,17 @@ def translate(path: str, error: BaseException, verb: str = "use") -> Error:
         return _not_a_database(path)
     if isinstance(error, _DAMAGE):
         return DatabaseError(f"{path!r} is damaged: {error}")
-    if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
-        return OperationalError(f"{path!r} outgrew its map: close and reopen it")
     if not isinstance(error, FileNotFoundError | PermissionError) and _disk_is_full(path):
         return OperationalError(f"cannot write {path!r}: the disk is full")
     culprit = getattr(error, "filename", None) if verb == "open" else None
     cause = getattr(error, "strerror", None) or error
     return OperationalError(f"cannot {verb} {culprit or path!r}: {cause}")
+
+
+def scratch_folder(path: str) -> str:
+    """For temporary data: beside the database if possible, where its size is planned for."""
+    folder = os.path.dirname(path)
+    return folder if os.access(folder, os.W_OK) else tempfile.gettempdir()
 
 
 def is_blank(path: str) -> bool:

@@ -1,17 +1,18 @@
-"""A write transaction that keeps a journal of its writes, so that it can undo the latest of them.
+"""A write transaction that keeps a journal of its writes, to undo them or to make them again.
 
-LMDB has savepoints of its own, but they fail once a transaction has written about 500 MB.
+Savepoints undo from it, because LMDB's own fail once a transaction has written about 500 MB. And a
+map can only grow between LMDB's transactions, so a new one is then brought to the same point.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from tempfile import TemporaryFile
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from tachiomdb.storage import files
-from tachiomdb.storage.transaction import ABSENT, Transaction
+from tachiomdb.storage.transaction import ABSENT, Result, Transaction
 
 _IN_MEMORY_BYTES = 16 << 20  # a longer journal goes to a nameless file
 _LENGTHS = struct.Struct("=HII")  # of a write's key, its new value and the old one
@@ -33,6 +34,20 @@ class JournaledTransaction(Transaction):
         self._journal: IO[bytes] = BytesIO()
         self._deferred: list[bytes] = []
         self.savepoints: list[Mark] = []  # old values are kept only while there is one
+
+    def begin(self, environment: Any) -> None:
+        super().begin(environment)
+        for key, new, _ in self._writes(0, self._end):
+            super()._store(key, new)
+
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        start = self._mark()
+        try:
+            return super().attempt(work)
+        except files.MAP_FULL:
+            self._end = start.journal_bytes
+            del self._deferred[start.deferred_deletes :]
+            raise
 
     def _store(self, key: bytes, stored: bytes, last: bool = False) -> None:
         old = self.handle.get(key, ABSENT) if self.savepoints else ABSENT
@@ -65,11 +80,11 @@ class JournaledTransaction(Transaction):
         else:
             self.delete(key)
 
-    def mark(self) -> Mark:
+    def _mark(self) -> Mark:
         return Mark(self._end, len(self._deferred))
 
     def open_savepoint(self) -> Mark:
-        self.savepoints.append(mark := self.mark())
+        self.savepoints.append(mark := self._mark())
         return mark
 
     def close_savepoint(self, keep: bool) -> None:

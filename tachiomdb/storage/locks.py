@@ -71,6 +71,7 @@ class Turns(LockFile):
 
     def __init__(self, database_path: str, writable: bool) -> None:
         self._holders: dict[Turn, object] = {}
+        self._locked: set[Turn] = set()
         self._seat = _FIRST_SEAT + secrets.randbelow(_SEATS)
         super().__init__(turns_path(database_path), "r+" if writable else "r")
 
@@ -82,9 +83,11 @@ class Turns(LockFile):
 
     def try_take(self, turn: Turn, holder: object) -> bool:
         """`give_up` must follow, even if this fails."""
-        # Only a shared lock can be had on a file that this process may not write.
         claimed = self._holders.setdefault(turn, holder) is holder
-        return claimed and self._lock(turn, shared=not self.writable())
+        # Only a shared lock can be had on a file that this process may not write.
+        if claimed and turn not in self._locked and self._lock(turn, shared=not self.writable()):
+            self._locked.add(turn)
+        return claimed and turn in self._locked
 
     def take(self, turn: Turn, holder: object, waiting: Waiting) -> None:
         if turn is Turn.WRITE:  # or a writer in a tight loop would always win the lock back
@@ -94,6 +97,7 @@ class Turns(LockFile):
             self._give_up(Turn.QUEUE)
 
     def _give_up(self, turn: Turn) -> None:
+        self._locked.discard(turn)
         if not self.closed:
             platform.unlock_bytes(self.fileno(), turn, 1)
         del self._holders[turn]
@@ -113,3 +117,6 @@ class Turns(LockFile):
 
     def take_seat(self) -> bool:
         return self._lock(self._seat)
+
+    def leave_seat(self) -> None:
+        platform.unlock_bytes(self.fileno(), self._seat, 1)

@@ -51,10 +51,14 @@ class PartWriter:
 
 
 class PartReader:
-    """Addresses it gives hold while it lives, in any transaction whose manifest names the part."""
+    """The addresses that it gives hold as long as it lives.
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    With `in_memory` they are of copies. Otherwise they are in the map, and may be used only in a
+    transaction on that same map whose manifest names the part.
+    """
+
+    def __init__(self, number: int, in_memory: bool = False) -> None:
+        self.number, self._in_memory = number, in_memory
         self._copied: list[np.ndarray] = []
 
     def read_chunk(self, txn: Transaction, name: str, number: int) -> bytes:
@@ -62,7 +66,7 @@ class PartReader:
 
     def chunk_address(self, txn: Transaction, name: str, number: int) -> int:
         value = txn.require(keys.chunk(self.number, name, number))
-        if txn.stays_in_place(value):
+        if txn.stays_in_place(value) and not self._in_memory:
             return address_of(value) + ALIGNING_BYTES
         copied = np.array(value)
         self._copied.append(copied)

@@ -1,5 +1,6 @@
-"""All that differs between Linux, macOS and Windows: locks, syncing and replacing files."""
+"""All that differs between Linux, macOS and Windows: locks, maps, syncing and replacing files."""
 
+import mmap
 import os
 import sys
 from contextlib import suppress
@@ -14,6 +15,7 @@ if sys.platform == "win32":
     import winerror
 
     CAN_REPLACE_OPEN_FILE = False
+    MAP_EXTENDS_FILE = True  # LMDB sets the file's length to the size of its map
     # Windows forbids others to read locked bytes, so a whole file is locked far past its end.
     _PAST_THE_END = 1 << 62
     _REPLACE_ATTEMPTS = 40
@@ -66,6 +68,12 @@ if sys.platform == "win32":
     def is_mine(status: os.stat_result) -> bool:
         return True
 
+    def spare_map_bytes(needed: int) -> int:
+        return max(needed // 2, 1 << 20)
+
+    def can_reserve(size: int) -> bool:
+        return True
+
     def sync(path: str) -> None:
         with open(path, "r+b") as file:
             os.fsync(file)
@@ -85,6 +93,7 @@ else:
     import fcntl
 
     CAN_REPLACE_OPEN_FILE = True
+    MAP_EXTENDS_FILE = False
     open_for_locking = os.open
 
     def lock_bytes(descriptor: int, start: int, length: int, shared: bool = False) -> bool:
@@ -122,6 +131,17 @@ else:
 
     def is_mine(status: os.stat_result) -> bool:
         return status.st_uid == os.geteuid()
+
+    def spare_map_bytes(needed: int) -> int:
+        """Generous, since it costs only address space, and each growth empties the caches."""
+        return max(3 * needed, 64 << 20)
+
+    def can_reserve(size: int) -> bool:
+        """Whether this process has that much address space left."""
+        with suppress(OSError, OverflowError):
+            mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE, prot=0).close()
+            return True
+        return False
 
     def sync(path: str) -> None:
         """Put a file, or a folder's list of names, on the disk."""

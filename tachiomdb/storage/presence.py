@@ -20,6 +20,7 @@ from tachiomdb.storage.locks import LockFile, Turn, Turns, lmdb_lock_path, side_
 Result = TypeVar("Result")
 
 GRACE = 0.5  # seconds for another process to finish opening or closing
+_LONGEST_OPENING = 30.0
 
 
 class Conflict(OperationalError):
@@ -31,27 +32,27 @@ class Presence:
 
     status: os.stat_result  # of the file, once it is entered
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, alone: bool) -> None:
+        self.path, self.alone = path, alone
         self._data: LockFile | None = None
         self.turns: Turns | None = None  # None if they cannot be written; writers are then kept out
 
-    def enter(self, alone: bool) -> None:
-        """Try once, and keep the turn to open. With `alone`, nobody else may have the file open.
+    def enter(self) -> None:
+        """Try once, and keep the turn to open. If `alone`, nobody else may have the file open.
 
         `leave` must follow, even if this fails.
         """
-        busy = BusyError(f"{self._path!r} is open elsewhere")
+        busy = BusyError(f"{self.path!r} is open elsewhere")
         self._make_side_files()
-        may_write = os.access(turns_path(self._path), os.W_OK)
+        may_write = os.access(turns_path(self.path), os.W_OK)
         with suppress(FileNotFoundError):
-            self.turns = Turns(self._path, may_write)
+            self.turns = Turns(self.path, may_write)
         # Openers take turns, so that none mistakes another's probing for a claim.
         if self.turns and not self.turns.try_take(Turn.OPEN, self):
             raise busy
-        self._data = data = LockFile(self._path, "r")
+        self._data = data = LockFile(self.path, "r")
         self.status, first = os.fstat(data.fileno()), platform.lock_file(data.fileno())
-        if not first and (alone or not platform.lock_file(data.fileno(), shared=True)):
+        if not first and (self.alone or not platform.lock_file(data.fileno(), shared=True)):
             raise BusyError(f"{busy}: close every connection to it, in every process")
         if not data.is_in_place():
             raise busy
@@ -62,7 +63,7 @@ class Presence:
                 raise busy
         elif others_seated:
             raise Conflict(f"{busy}, and this process may not write its lock files")
-        if first and not alone and not platform.share_file_lock(data.fileno()):
+        if first and not self.alone and not platform.share_file_lock(data.fileno()):
             raise busy
         if self.turns and not may_write:
             self.turns.close()
@@ -70,10 +71,10 @@ class Presence:
 
     def _check_same_users(self, others_seated: bool, others_have_file: bool) -> None:
         if others_seated and not others_have_file:
-            raise replaced(self._path)
-        if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self._path))):
+            raise replaced(self.path)
+        if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self.path))):
             raise Conflict(
-                f"{self._path!r} is open elsewhere under other lock files: through a hard link, "
+                f"{self.path!r} is open elsewhere under other lock files: through a hard link, "
                 "from before it or they were moved or deleted, by an earlier release, or by a "
                 "reader that may not write them"
             )
@@ -83,10 +84,10 @@ class Presence:
 
         One who only reads another user's file makes none, since its owner could not write them.
         """
-        status = os.stat(self._path)
-        entitled = platform.is_mine(status) or os.access(self._path, os.W_OK)
-        if entitled and os.access(os.path.dirname(self._path), os.W_OK):
-            for path in side_files(self._path):
+        status = os.stat(self.path)
+        entitled = platform.is_mine(status) or os.access(self.path, os.W_OK)
+        if entitled and os.access(os.path.dirname(self.path), os.W_OK):
+            for path in side_files(self.path):
                 # Windows calls every folder writable, and refuses only now.
                 with suppress(FileExistsError, PermissionError), LockFile(path, "x") as file:
                     platform.copy_access(status, file.fileno(), status.st_mode & 0o666 | 0o600)
@@ -107,13 +108,32 @@ class Presence:
 
     def check_in_place(self) -> None:
         with suppress(OSError):
-            if os.path.samestat(os.stat(self._path), self.status):
+            if os.path.samestat(os.stat(self.path), self.status):
                 return
-        raise OperationalError(f"{self._path!r} has been moved, replaced or deleted while open")
+        raise OperationalError(f"{self.path!r} has been moved, replaced or deleted while open")
 
     def let_others_open(self) -> None:
-        if self.turns:
+        if self.turns and not self.alone:
             self.turns.give_up(self)
+
+    def while_nobody_opens(self, work: Callable[[], None]) -> None:
+        def take_turn_and_work() -> None:
+            if self.turns:
+                self.turns.take(Turn.OPEN, self, waiting_up_to(_LONGEST_OPENING, "an opener"))
+            work()
+
+        always(take_turn_and_work, self.let_others_open)
+
+    def is_last(self) -> bool:
+        """Whether no other process has the file open. If so, none can open it before `leave`."""
+        if not (self.turns and self._data) or self._data.closed or not self._data.is_in_place():
+            return False
+        self.turns.leave_seat()
+        return self.turns.try_take(Turn.OPEN, self) and not self.turns.anyone_is_seated()
+
+    def file_bytes(self) -> int:
+        assert self._data is not None
+        return os.fstat(self._data.fileno()).st_size
 
     def close_file(self) -> None:
         if self._data:

@@ -1,15 +1,18 @@
 """One LMDB transaction, through which every value gets and loses its checksum."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
+import lmdb
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from tachiomdb.errors import DatabaseError, ProgrammingError
 from tachiomdb.storage import keys
+
+Result = TypeVar("Result")
 
 _CHECKSUM_BYTES = 8
 # Large values start 16 bytes into a page: this much after the checksum reaches a cache line.
@@ -157,8 +160,19 @@ class Transaction:
         self.handle.commit()
         self.handle = _ENDED
 
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Run `work`. If the map runs out, let go of it so that it can grow, for a new attempt."""
+        try:
+            return work()
+        except lmdb.MapFullError:
+            self._abort()
+            raise
+
     def close(self) -> None:
         """Roll back, unless it has ended already."""
+        self._abort()
+
+    def _abort(self) -> None:
         if self.handle is not _ENDED:
             self.handle.abort()
             self.handle = _ENDED

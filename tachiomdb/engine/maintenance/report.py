@@ -16,7 +16,7 @@ def read_stats(database: Database, snapshot: Snapshot) -> Stats:
         dimension=head.dimension or None,
         vectors=head.vectors,
         model=model and model.name,
-        file_bytes=database.environment.used_bytes(),
+        file_bytes=database.environment.mapping.used_bytes(),
         centroids=manifest.generations[-1].centroids if manifest.generations else 0,
         side_centroids=policy.side_centroids(manifest),
         segments=len(manifest.segments),

@@ -1,6 +1,5 @@
 """Training, indexing and merging: staged over many small commits, then published by one."""
 
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,7 +15,7 @@ from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Waiting
 from tachiomdb.index.workers import Workers
-from tachiomdb.storage import parts
+from tachiomdb.storage import files, parts
 from tachiomdb.storage.manifest import GenerationInfo, Manifest
 from tachiomdb.storage.parts import PartWriter
 
@@ -80,7 +79,7 @@ class Maintenance:
         head, trained = self.database.read(lambda snapshot: snapshot.head), None
         policy.check_trainable(head)
         if head.tokens >= fewest_tokens:
-            folder = os.path.dirname(self.database.environment.path)
+            folder = files.scratch_folder(self.database.environment.path)
             trained = train_on(self.database.read, folder, self.workers)
         if trained is None:
             self.write(lambda writer: Manifest().write(writer.txn))

@@ -85,7 +85,7 @@ def _compact(
     kept = None if recluster or due or not manifest.generations else manifest.generations[-1]
     retrain = not kept and head.tokens >= (1 if recluster or drop_copies else limits.TRAIN_TOKENS)
     before, after = (
-        source.call(source.environment.used_bytes),
+        source.call(source.environment.mapping.used_bytes),
         read(lambda snapshot: _estimate(snapshot, drop_copies)),
     )
     width = padded_width(head.dimension)

@@ -36,10 +36,10 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
 
 
 class Generation:
-    """Centroids, graph and codebook are read in place."""
+    """Centroids, graph and codebook are read in place, unless `in_memory`."""
 
-    def __init__(self, txn: Transaction, number: int) -> None:
-        self.part = part = PartReader(number)
+    def __init__(self, txn: Transaction, number: int, in_memory: bool = False) -> None:
+        self.part = part = PartReader(number, in_memory)
         summary = part.read_summary(txn)
         centroids, self.neighbours, codes = (
             part.read_paged(txn, name, summary[name]) for name in ("centroids", "graph", "codebook")
