@@ -11,8 +11,10 @@ import lmdb
 
 from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.storage import files, platform
+from tachiomdb.storage.locks import lmdb_lock_path
 from tachiomdb.storage.mapping import LastingTransaction, Mapping, first_size
 from tachiomdb.storage.presence import Presence
+from tachiomdb.storage.semaphores import Semaphores
 from tachiomdb.storage.transaction import Damage, Transaction
 
 Result = TypeVar("Result")
@@ -27,6 +29,7 @@ class Environment:
         self.path, self.presence = path, Presence(path, alone)
         self.writable = self._verified = False
         self._handle: Any = None
+        self._semaphores = Semaphores(lmdb_lock_path(path))
         self._writing: Transaction | None = None
 
     def open(self) -> None:
@@ -37,6 +40,7 @@ class Environment:
         self.writable = locked and os.access(path, os.W_OK)
         if locked:
             files.check_lock_file(path)
+            self._semaphores.before_opening()
         if self.presence.confirmed(
             self._is_cut_short, no_wait
         ):  # reading past its end would be a SIGBUS
@@ -52,6 +56,8 @@ class Environment:
             max_readers=MAX_READERS,
             max_spare_txns=0,
         )
+        if locked:
+            self._semaphores.after_opening()
         self.mapping = Mapping(self._handle, self.presence, self.writable)
         self._handle.reader_check()
         self.read(partial(files.check_format, path))
@@ -68,6 +74,7 @@ class Environment:
         """To begin a write, the caller holds the turn to write."""
         if txn.writable:
             self._handle.reader_check()  # a killed reader would block the reuse of pages
+            self._semaphores.before_writing(self._handle)
             self._writing = txn
         try:
             txn.begin(self._handle)
@@ -111,6 +118,7 @@ class Environment:
     def close(self) -> None:
         if self._handle is not None:
             self._handle.close()
+        self._semaphores.close()
         if self._verified:
             self._verified = False
             self.mapping.trim_after_closing()
