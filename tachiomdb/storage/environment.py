@@ -102,6 +102,8 @@ class Environment:
     def commit(self, txn: Transaction) -> None:
         self.presence.check_in_place()  # or nobody could ever open what is committed
         txn.commit()
+        if platform.FULL_SYNC is not None:  # LMDB uses it for all but the page that commits
+            self._handle.sync(True)
         # LMDB never writes pages that were freed in the transaction that made them, and a file
         # that lacks its last ones would look truncated.
         with suppress(OSError):

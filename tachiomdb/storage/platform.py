@@ -16,6 +16,7 @@ if sys.platform == "win32":
 
     CAN_REPLACE_OPEN_FILE = False
     MAP_EXTENDS_FILE = True  # LMDB sets the file's length to the size of its map
+    FULL_SYNC = None
     # Windows forbids others to read locked bytes, so a whole file is locked far past its end.
     _PAST_THE_END = 1 << 62
     _REPLACE_ATTEMPTS = 40
@@ -94,6 +95,8 @@ else:
 
     CAN_REPLACE_OPEN_FILE = True
     MAP_EXTENDS_FILE = False
+    # On macOS, fsync and O_DSYNC stop at the drive's own cache.
+    FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)
     open_for_locking = os.open
 
     def lock_bytes(descriptor: int, start: int, length: int, shared: bool = False) -> bool:
@@ -148,6 +151,8 @@ else:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if FULL_SYNC is not None:
+                fcntl.fcntl(descriptor, FULL_SYNC)
         finally:
             os.close(descriptor)
 
