@@ -20,3 +20,12 @@ def test_as_on_macos_drafts_and_commits_get_a_full_sync(path, monkeypatch):
         monkeypatch.setattr(environment, "_handle", handle := mock.Mock(wraps=environment._handle))
         con.insert("a", [[1.0]])
         handle.sync.assert_called_once_with(True)
+
+
+def test_the_first_commit_syncs_a_name_that_a_killed_process_may_not_have(path, monkeypatch):
+    tachiomdb.connect(path).close()
+    monkeypatch.setattr(platform, "sync", sync := mock.Mock())
+    with tachiomdb.connect(path) as con:
+        con.insert("a", [[1.0]])
+        con.insert("b", [[1.0]])
+    sync.assert_called_once_with(str(path.parent.resolve()))

@@ -27,7 +27,7 @@ class Environment:
 
     def __init__(self, path: str, alone: bool) -> None:
         self.path, self.presence = path, Presence(path, alone)
-        self.writable = self._verified = False
+        self.writable = self._verified = self._name_is_synced = False
         self._handle: Any = None
         self._semaphores = Semaphores(lmdb_lock_path(path))
         self._writing: Transaction | None = None
@@ -101,6 +101,12 @@ class Environment:
 
     def commit(self, txn: Transaction) -> None:
         self.presence.check_in_place()  # or nobody could ever open what is committed
+        if not self._name_is_synced:  # whoever gave it its name may have been killed before that
+            try:
+                platform.sync_name(self.path)
+            except OSError as error:
+                raise files.translate(self.path, error) from error
+            self._name_is_synced = True
         txn.commit()
         if platform.FULL_SYNC is not None:  # LMDB uses it for all but the page that commits
             self._handle.sync(True)

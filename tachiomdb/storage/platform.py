@@ -88,7 +88,10 @@ if sys.platform == "win32":
                 if not attempts_left:
                     raise
                 time.sleep(0.05)
-        sync(target)  # a folder cannot be synced, but this writes the journal of the rename
+        sync(target)
+
+    def sync_name(path: str) -> None:
+        """A folder cannot be synced, but any sync of a file writes the journal of its rename."""
 
 else:
     import fcntl
@@ -159,4 +162,8 @@ else:
     def replace(source: str, target: str) -> None:
         """Rename within a folder, durably."""
         os.replace(source, target)
-        sync(os.path.dirname(target))
+        sync_name(target)
+
+    def sync_name(path: str) -> None:
+        with suppress(PermissionError):  # a folder that may not be listed cannot be opened
+            sync(os.path.dirname(path))
