@@ -8,6 +8,8 @@ import pytest
 from damage import Victim, tree_pages
 from scenarios import small_sizes
 
+from tachiomdb.storage import transaction
+
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 ERROR_OR_HARMLESS = {"DatabaseError", "right answers"}
 
@@ -62,7 +64,17 @@ def test_damage_to_a_value_is_an_error_or_harmless(victim, harm):
 
 
 @pytest.mark.parametrize("harm", [zeroed, flipped])
-def test_damage_to_the_tree_gives_readers_no_wrong_answer_and_no_hang(victim, harm):
+def test_damage_to_a_small_tree_is_an_error_or_harmless(victim, harm):
+    assert outcomes(victim, harm, tree_pages(victim.contents)).keys() <= ERROR_OR_HARMLESS
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(transaction, "VISITED_KEYS", 0)
+
+
+@pytest.mark.parametrize("harm", [zeroed, flipped])
+def test_damage_to_a_large_tree_gives_no_wrong_answer_and_no_hang(victim, harm, as_if_large):
     """It may end the process: LMDB aborts when a cursor steps forward onto a zeroed leaf.
 
     Nothing is written before `check` has passed, since a delete beside such a leaf can crash too.
@@ -72,6 +84,6 @@ def test_damage_to_the_tree_gives_readers_no_wrong_answer_and_no_hang(victim, ha
 
 
 @pytest.mark.parametrize("harm", [zeroed, flipped])
-def test_check_finds_damage_to_the_tree_without_crashing(victim, harm):
+def test_check_finds_damage_to_the_tree_without_crashing(victim, harm, as_if_large):
     found = outcomes(victim, harm, tree_pages(victim.contents), check_first=True)
     assert found.keys() <= ERROR_OR_HARMLESS

@@ -61,6 +61,7 @@ class Environment:
         self.mapping = Mapping(self._handle, self.presence, self.writable)
         self._handle.reader_check()
         self.read(partial(files.check_format, path))
+        self.read(Transaction.visit_leaves)
         if self.presence.confirmed(lambda: not files.read_header(path).commits_alternate, no_wait):
             raise Damage("its header is inconsistent")
         self._verified = True

@@ -1,6 +1,7 @@
 """One LMDB transaction, through which every value gets and loses its checksum."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 _CHECKSUM_BYTES = 8
 # Large values start 16 bytes into a page: this much after the checksum reaches a cache line.
 ALIGNING_BYTES = 40
+VISITED_KEYS = 100_000  # about ten milliseconds' worth
 ABSENT = b""  # no stored value is empty, since each has a checksum
 
 
@@ -148,6 +150,14 @@ class Transaction:
         if not count or not cursor.set_range(first):
             return []
         return list(map(bytes, islice(cursor.iternext(values=False), count)))
+
+    def visit_leaves(self) -> None:
+        """Raise if a page of keys is blank, unless there are too many to look at each opening.
+
+        LMDB reports such a page when it steps back onto it, but aborts when it steps forward.
+        """
+        if self.size()[0] <= VISITED_KEYS:
+            deque(self.handle.cursor().iterprev(values=False), maxlen=0)
 
     def size(self) -> tuple[int, int]:
         """How many values there are, and the bytes of the pages that hold them."""
