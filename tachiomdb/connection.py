@@ -24,7 +24,8 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
-from tachiomdb.storage.creating import create_if_missing
+from tachiomdb.storage.creating import create_if_missing, create_private
+from tachiomdb.storage.presence import Access
 from tachiomdb.types import (
     Added,
     ArrayLike,
@@ -58,7 +59,7 @@ def connect(
     maintenance: MaintenanceMode = "background",
     timeout: float = 30,
 ) -> "Connection":
-    """Open a database file, creating it unless `readonly`.
+    """Open a database file, creating it unless `readonly`. ":memory:" is gone once closed.
 
     `vectors` is how a new file stores them: "int8" (the default) or "float16". `model` encodes
     text: a name or folder, which the file records, or an `Encoder`. With
@@ -71,11 +72,14 @@ def connect(
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
     timeout = scalars.check_timeout(timeout)
     encoding = Encoding(model, name, readonly)
-    if not readonly:
+    access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
+    if access is Access.PRIVATE:
+        name = create_private(vectors or "int8")
+    elif not readonly:
         create_if_missing(name, vectors or "int8", timeout)
     lease = Lease()
     try:
-        transactions = Transactions(lease, lease.open(name, timeout), readonly, timeout)
+        transactions = Transactions(lease, lease.open(name, timeout, access), readonly, timeout)
         upkeep = Upkeep(transactions, in_background=maintenance == "background")
         head = transactions.read(lambda snapshot: snapshot.head)
         if vectors not in (None, head.vectors):
@@ -107,7 +111,8 @@ class Connection:
     ) -> None:
         self._transactions, self._upkeep = transactions, upkeep
         self._stored_as, self._encoding = stored_as, encoding
-        weakref.finalize(self, _discard, transactions, upkeep).atexit = False
+        private = transactions.database.environment.presence.private
+        weakref.finalize(self, _discard, transactions, upkeep).atexit = private
 
     # Writing
 

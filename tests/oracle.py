@@ -8,8 +8,6 @@ import numpy as np
 
 from tachiomdb import Document, Encoded
 
-TOO_FEW_TO_RANK = 100  # documents: the index's shortest shortlist holds most of them
-
 
 def maxsim(query, vectors):
     return float((np.asarray(vectors, float) @ np.asarray(query, float).T).max(axis=0).sum())
@@ -95,9 +93,8 @@ def recall_of(con, queries, truth, k=10, served_by="index", **options):
     return np.mean([ranks_right(cursor.fetchall(), query, truth, k) for cursor, query in found])
 
 
-def recall(con, language, truth, queries=30, tokens=8, rare=False, served_by=None, **options):
-    """`recall_of` new queries. By default the index must serve them, if it has enough to rank."""
-    served_by = served_by or ("index" if len(truth) > TOO_FEW_TO_RANK else "either")
+def recall(con, language, truth, queries=30, tokens=8, rare=False, served_by="index", **options):
+    """`recall_of` new queries. By default the index must serve them."""
     asked = [(language.rare_query if rare else language.query)(tokens) for _ in range(queries)]
     return recall_of(con, asked, truth, served_by=served_by, **options)
 

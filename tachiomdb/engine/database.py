@@ -11,13 +11,14 @@ from tachiomdb.errors import ClosedError, Error, ProgrammingError
 from tachiomdb.storage import files
 from tachiomdb.storage.environment import Environment
 from tachiomdb.storage.mapping import LastingTransaction
+from tachiomdb.storage.presence import Access
 
 Result = TypeVar("Result")
 
 
 class Database:
-    def __init__(self, path: str, alone: bool) -> None:
-        self.environment = Environment(path, alone)
+    def __init__(self, path: str, access: Access) -> None:
+        self.environment = Environment(path, access)
         self.caches = Caches()
         self.leases: set[object] = set()  # it is closed when the last one goes
         self.writer: object | None = None  # the session that has the turn to write

@@ -23,6 +23,7 @@ from tachiomdb.guards import Waiting
 from tachiomdb.kernels.loader import COMPILER_LOCK
 from tachiomdb.storage import files, locks, presence
 from tachiomdb.storage.locks import Turn
+from tachiomdb.storage.presence import Access
 
 _REGISTRY = object()
 _open: dict[tuple[int, int], Database] = {}  # by the identity of its file, and of its turns
@@ -38,22 +39,21 @@ class Lease:
     def __init__(self) -> None:
         self._database: Database | None = None
 
-    def open(self, path: str, timeout: float, alone: bool = False) -> Database:
-        """With `alone`, nobody else may have the file open, and openers wait."""
+    def open(self, path: str, timeout: float, access: Access = Access.SHARED) -> Database:
         path = os.path.realpath(path)
-        attempt = partial(gate.alone, _REGISTRY, partial(self._open_once, path, alone))
+        attempt = partial(gate.alone, _REGISTRY, partial(self._open_once, path, access))
         try:
             with files.leaving_no_trace(path):
-                presence.keep_trying(attempt, None if alone else timeout)
+                presence.keep_trying(attempt, None if access is Access.ALONE else timeout)
         except (*files.FAILURES, OSError) as error:
             raise files.translate(path, error, "open") from error
         assert self._database is not None
         return self._database
 
-    def _open_once(self, path: str, alone: bool) -> None:
+    def _open_once(self, path: str, access: Access) -> None:
         if database := _open.get(_identity(os.stat(path))):
             database.check_usable()
-            if alone or database.environment.presence.alone:
+            if access is Access.ALONE or database.environment.presence.alone:
                 raise BusyError(f"{path!r} is open in this process: close it first")
             self.share(database)
             return
@@ -65,7 +65,7 @@ class Lease:
                     if database.environment.presence.alone
                     else presence.replaced(path)
                 )
-        self.share(database := Database(path, alone))
+        self.share(database := Database(path, access))
         try:
             database.environment.open()
             entered = database.environment.presence

@@ -53,6 +53,8 @@ class Transactions:
     def database(self) -> Database:
         if self._database.inherited:
             parents = self._database.environment
+            if parents.presence.private:
+                raise ProgrammingError("a :memory: database is private to the process that made it")
             reopened = self.lease.open(parents.path, self.timeout)
             if not os.path.samestat(reopened.environment.presence.status, parents.presence.status):
                 self.lease.release()

@@ -1,6 +1,8 @@
 """Making a new database file."""
 
 import os
+import shutil
+import tempfile
 
 from tachiomdb.guards import waiting_up_to
 from tachiomdb.storage import drafts, files
@@ -22,3 +24,14 @@ def create_if_missing(path: str, stored_as: StoredAs, timeout: float) -> None:
     if files.is_blank(path):
         draft = Draft(path, like=path if os.path.exists(path) else None)
         draft.write(fill, 0, waiting_up_to(max(timeout, GRACE), "its creation"))
+
+
+def create_private(stored_as: StoredAs) -> str:
+    """A database in a temporary folder of its own, to open with `Access.PRIVATE`."""
+    folder = tempfile.mkdtemp(prefix="tachiomdb-")
+    try:
+        create_if_missing(path := os.path.join(folder, "memory"), stored_as, 0)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return path

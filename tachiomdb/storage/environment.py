@@ -13,7 +13,7 @@ from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.storage import files, platform
 from tachiomdb.storage.locks import lmdb_lock_path
 from tachiomdb.storage.mapping import LastingTransaction, Mapping, first_size
-from tachiomdb.storage.presence import Presence
+from tachiomdb.storage.presence import Access, Presence
 from tachiomdb.storage.semaphores import Semaphores
 from tachiomdb.storage.transaction import Damage, Transaction
 
@@ -25,8 +25,8 @@ MAX_READERS = 1024
 class Environment:
     mapping: Mapping
 
-    def __init__(self, path: str, alone: bool) -> None:
-        self.path, self.presence = path, Presence(path, alone)
+    def __init__(self, path: str, access: Access) -> None:
+        self.path, self.presence = path, Presence(path, access)
         self.writable = self._verified = self._name_is_synced = False
         self._handle: Any = None
         self._semaphores = Semaphores(lmdb_lock_path(path))
@@ -52,6 +52,7 @@ class Environment:
             readonly=not self.writable,
             lock=locked,
             create=False,
+            sync=not self.presence.private,
             mode=0o666,
             max_readers=MAX_READERS,
             max_spare_txns=0,
@@ -66,6 +67,7 @@ class Environment:
             raise Damage("its header is inconsistent")
         self._verified = True
         self.presence.let_others_open()
+        self.presence.remove_if_private()
 
     def _is_cut_short(self) -> bool:
         short = files.read_header(self.path).used_bytes > os.path.getsize(self.path)
@@ -101,6 +103,8 @@ class Environment:
         return always(begin_and_work, txn.close)
 
     def commit(self, txn: Transaction) -> None:
+        if self.presence.private:
+            return txn.commit()
         self.presence.check_in_place()  # or nobody could ever open what is committed
         if not self._name_is_synced:  # whoever gave it its name may have been killed before that
             try:

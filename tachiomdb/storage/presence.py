@@ -6,9 +6,11 @@ They would then use other lock files than we do, and LMDB would lose their commi
 """
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 from typing import TypeVar
 
@@ -27,18 +29,24 @@ class Conflict(OperationalError):
     """Others hold the file in a way that we cannot join, unless they are just closing it."""
 
 
+class Access(Enum):
+    SHARED = auto()
+    ALONE = auto()  # nobody else may have the file open, and openers wait
+    PRIVATE = auto()  # the file loses its name once it is open, and goes when it is closed
+
+
 class Presence:
     """One process's claim on a file."""
 
     status: os.stat_result  # of the file, once it is entered
 
-    def __init__(self, path: str, alone: bool) -> None:
-        self.path, self.alone = path, alone
+    def __init__(self, path: str, access: Access) -> None:
+        self.path, self.alone, self.private = path, access is Access.ALONE, access is Access.PRIVATE
         self._data: LockFile | None = None
         self.turns: Turns | None = None  # None if they cannot be written; writers are then kept out
 
     def enter(self) -> None:
-        """Try once, and keep the turn to open. If `alone`, nobody else may have the file open.
+        """Try once, and keep the turn to open.
 
         `leave` must follow, even if this fails.
         """
@@ -108,7 +116,7 @@ class Presence:
 
     def check_in_place(self) -> None:
         with suppress(OSError):
-            if os.path.samestat(os.stat(self.path), self.status):
+            if self.private or os.path.samestat(os.stat(self.path), self.status):
                 return
         raise OperationalError(f"{self.path!r} has been moved, replaced or deleted while open")
 
@@ -143,6 +151,12 @@ class Presence:
         self.close_file()
         if self.turns:
             self.turns.close()
+        self.remove_if_private()
+
+    def remove_if_private(self) -> None:
+        """So that not even a kill leaves the file behind. Windows refuses until it is closed."""
+        if self.private:
+            shutil.rmtree(os.path.dirname(self.path), ignore_errors=True)
 
 
 def replaced(path: str) -> Conflict:

@@ -11,18 +11,20 @@ from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files
 from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
+from tachiomdb.storage.presence import Access
 
 
 def backup(
     target: str, overwrite: bool, source: Database, timeout: float, workers: Workers
 ) -> None:
     target = os.path.realpath(target)
-    replaced, session, draft = Lease(), ReadSession(source), Draft(target, source.environment.path)
+    like = None if source.environment.presence.private else source.environment.path
+    replaced, session, draft = Lease(), ReadSession(source), Draft(target, like)
 
     def write() -> None:
         files.check_not_a_lock_file(target)
         if overwrite and not files.is_blank(target):
-            make_way = replaced.open(target, timeout, alone=True).environment.make_way
+            make_way = replaced.open(target, timeout, Access.ALONE).environment.make_way
         else:
             make_way = None
             files.check_vacant(target)

@@ -151,9 +151,9 @@ def check(database: Database, timeout: float, workers: Workers) -> None:
     def pages_and_contents(read: Read) -> None:
         workers.report("checking pages", 0, None)
         find_fault = partial(files.tree_fault, environment.path)
-        if fault := environment.presence.confirmed(
-            find_fault, partial(waiting_up_to, timeout, "a writer")
-        ):
+        waiting = partial(waiting_up_to, timeout, "a writer")
+        has_name = not environment.presence.private
+        if has_name and (fault := environment.presence.confirmed(find_fault, waiting)):
             raise files.translate(environment.path, Damage(fault))
         check_contents(read, workers.report)
 

@@ -25,6 +25,7 @@ from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest
 from tachiomdb.storage.parts import PartWriter
+from tachiomdb.storage.presence import Access
 from tachiomdb.types import Compaction
 
 
@@ -116,7 +117,7 @@ def compact(path: str, output: str | None, options: Options, workers: Workers) -
     def open_and_compact() -> Compaction:
         if output is not None:
             files.check_vacant(target)
-        source = lease.open(path, 0, alone=output is None)
+        source = lease.open(path, 0, Access.SHARED if output else Access.ALONE)
         if output is None and not source.environment.writable:
             raise OperationalError(f"{target!r} is write-protected: compact it to an output")
         source.environment.presence.check_in_place()
