@@ -24,8 +24,8 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
+from tachiomdb.storage.claim import Access
 from tachiomdb.storage.creating import create_if_missing, create_private
-from tachiomdb.storage.presence import Access
 from tachiomdb.types import (
     Added,
     ArrayLike,
@@ -79,7 +79,8 @@ def connect(
         create_if_missing(name, vectors or "int8", timeout)
     lease = Lease()
     try:
-        transactions = Transactions(lease, lease.open(name, timeout, access), readonly, timeout)
+        lease.open(name, timeout, access)
+        transactions = Transactions(lease, readonly, timeout)
         upkeep = Upkeep(transactions, in_background=maintenance == "background")
         head = transactions.read(lambda snapshot: snapshot.head)
         if vectors not in (None, head.vectors):
@@ -111,7 +112,7 @@ class Connection:
     ) -> None:
         self._transactions, self._upkeep = transactions, upkeep
         self._stored_as, self._encoding = stored_as, encoding
-        private = transactions.database.environment.presence.private
+        private = transactions.database.claim.private
         weakref.finalize(self, _discard, transactions, upkeep).atexit = private
 
     # Writing

@@ -23,7 +23,7 @@ def run_blocks(page, only=lambda block: True):
 
 @pytest.fixture
 def beside_the_manual(tmp_path, monkeypatch, words):
-    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", copy_function=shutil.copy)
     monkeypatch.chdir(tmp_path)
 
 

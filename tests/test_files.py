@@ -53,7 +53,7 @@ def test_a_foreign_file_under_the_lock_files_name_is_left_alone(path):
 def test_missing_things_are_named_and_not_created(tmp_path, path):
     with pytest.raises(OperationalError, match=r"folder .*absent.* does not exist"):
         tachiomdb.connect(tmp_path / "absent" / "test.tdb")
-    with pytest.raises(OperationalError, match="No such file|not found|cannot find"):
+    with pytest.raises(OperationalError, match=r"No such file|not found|cannot find"):
         tachiomdb.connect(path, readonly=True)
     with pytest.raises(OperationalError, match="is a folder"):
         tachiomdb.connect(tmp_path)

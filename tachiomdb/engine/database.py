@@ -3,26 +3,23 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
-from tachiomdb.engine import gate
+from tachiomdb.engine import gate, growth
 from tachiomdb.engine.snapshot import Caches, Snapshot
 from tachiomdb.errors import ClosedError, Error, ProgrammingError
+from tachiomdb.guards import Result
 from tachiomdb.storage import files
+from tachiomdb.storage.claim import Access
 from tachiomdb.storage.environment import Environment
-from tachiomdb.storage.mapping import LastingTransaction
-from tachiomdb.storage.presence import Access
-
-Result = TypeVar("Result")
 
 
 class Database:
     def __init__(self, path: str, access: Access) -> None:
         self.environment = Environment(path, access)
-        self.caches = Caches()
+        self.claim, self.caches = self.environment.claim, Caches()
         self.leases: set[object] = set()  # it is closed when the last one goes
         self.writer: object | None = None  # the session that has the turn to write
-        self.lasting: dict[LastingTransaction, Snapshot] = {}  # reads that are open between calls
+        self.lasting: growth.Lasting = {}
         self.foreground: set[object] = set()  # callers that background maintenance gives way to
         self.background: set[object] = set()  # background threads that are maintaining it now
         self.maintenance_error: str | None = None
@@ -51,31 +48,15 @@ class Database:
                 # A signal handler must not move the map under the call that it has cut into.
                 if not isinstance(error, files.OUTGROWN) or gate.in_call(self):
                     raise files.translate(self.environment.path, error) from error
-                self._grow_alone(full=isinstance(error, files.MAP_FULL))
+                self.grow(full=isinstance(error, files.MAP_FULL))
 
-    def make_room(self) -> None:
-        """Grow before a snapshot begins. While one is open, growing costs a copy of its state."""
-        if (
-            not self.lasting
-            and not gate.in_call(self)
-            and self.call(self.environment.mapping.is_tight)
-        ):
-            self._grow_alone(full=False)
+    def grow(self, full: bool) -> None:
+        def resize() -> None:
+            if size := growth.prepare(self.environment, self.lasting, full):
+                self.caches = Caches()
+                self.environment.mapping.resize(size)
 
-    def _grow_alone(self, full: bool) -> None:
-        gate.alone(self, partial(self.call, partial(self._grow, full)))
-
-    def _grow(self, full: bool) -> None:
-        environment, mapping = self.environment, self.environment.mapping
-        idle = not self.lasting and not environment.is_writing
-        # Another thread may have grown it while this one waited.
-        due = full or mapping.is_outgrown() or (idle and mapping.is_tight())
-        if due and (size := mapping.next_size(full)) > mapping.size():
-            for txn, snapshot in self.lasting.copy().items():
-                snapshot.forget_addresses()
-                environment.move_aside(txn)
-            self.caches = Caches()
-            mapping.resize(size)
+        gate.alone(self, partial(self.call, resize))
 
     def tidy(self, cleanup: Callable[[], None]) -> None:
         """A call that ends a transaction, unless closing or a fork has done so already."""

@@ -10,11 +10,8 @@ All state is in dictionaries, whose single operations neither a thread nor an in
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
-from typing import TypeVar
 
-from tachiomdb.guards import always, wait_until
-
-Result = TypeVar("Result")
+from tachiomdb.guards import Result, always, wait_until
 
 EVERYTHING = object()
 

@@ -18,12 +18,12 @@ from functools import partial
 
 from tachiomdb.engine import gate
 from tachiomdb.engine.database import Database
-from tachiomdb.errors import BusyError
+from tachiomdb.errors import BusyError, OperationalError, ProgrammingError
 from tachiomdb.guards import Waiting
 from tachiomdb.kernels.loader import COMPILER_LOCK
-from tachiomdb.storage import files, locks, presence
+from tachiomdb.storage import claim, files, locks
+from tachiomdb.storage.claim import Access
 from tachiomdb.storage.locks import Turn
-from tachiomdb.storage.presence import Access
 
 _REGISTRY = object()
 _open: dict[tuple[int, int], Database] = {}  # by the identity of its file, and of its turns
@@ -36,42 +36,46 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 class Lease:
     """Keeps a database open, and holds turns on it. `release` must follow whatever happens."""
 
-    def __init__(self) -> None:
-        self._database: Database | None = None
+    database: Database  # once it has one
 
     def open(self, path: str, timeout: float, access: Access = Access.SHARED) -> Database:
         path = os.path.realpath(path)
         attempt = partial(gate.alone, _REGISTRY, partial(self._open_once, path, access))
         try:
             with files.leaving_no_trace(path):
-                presence.keep_trying(attempt, None if access is Access.ALONE else timeout)
+                claim.keep_trying(attempt, None if access is Access.ALONE else timeout)
         except (*files.FAILURES, OSError) as error:
             raise files.translate(path, error, "open") from error
-        assert self._database is not None
-        return self._database
+        return self.database
+
+    def reopen(self, inherited: Database, timeout: float) -> Database:
+        """In a forked child, which cannot use its parent's handle."""
+        parents = inherited.environment.claim
+        if parents.private:
+            raise ProgrammingError("a :memory: database is private to the process that made it")
+        database = self.open(parents.path, timeout)
+        if not os.path.samestat(database.claim.status, parents.status):
+            self.release()
+            raise OperationalError(f"{parents.path!r} was replaced after the fork: connect again")
+        return database
 
     def _open_once(self, path: str, access: Access) -> None:
         if database := _open.get(_identity(os.stat(path))):
             database.check_usable()
-            if access is Access.ALONE or database.environment.presence.alone:
+            if access is Access.ALONE or database.claim.alone:
                 raise BusyError(f"{path!r} is open in this process: close it first")
             self.share(database)
             return
         files.read_header(path)  # before any lock file is made beside a stranger's file
         with suppress(FileNotFoundError):
             if database := _open.get(_identity(os.stat(locks.turns_path(path)))):
-                raise (
-                    BusyError(path)
-                    if database.environment.presence.alone
-                    else presence.replaced(path)
-                )
+                raise (BusyError(path) if database.claim.alone else claim.replaced(path))
         self.share(database := Database(path, access))
         try:
             database.environment.open()
-            entered = database.environment.presence
-            _open[_identity(entered.status)] = database
-            if entered.turns:
-                _open[_identity(os.fstat(entered.turns.fileno()))] = database
+            _open[_identity(database.claim.status)] = database
+            if database.claim.turns:
+                _open[_identity(os.fstat(database.claim.turns.fileno()))] = database
         except BaseException:
             database.leases.clear()
             _close_if_unused(database)
@@ -79,18 +83,16 @@ class Lease:
 
     def share(self, database: Database) -> None:
         """Hold a database that another lease holds. Check afterwards that the other still does."""
-        self._database = database
+        self.database = database
         database.leases.add(self)
 
     def take(self, turn: Turn, waiting: Waiting) -> None:
-        assert self._database is not None and self._database.environment.presence.turns
-        self._database.check_usable()
-        self._database.environment.presence.turns.take(turn, self, waiting)
+        self.database.check_usable()
+        self.database.claim.take(turn, self, waiting)
 
     def release(self) -> None:
-        if (database := self._database) is not None and not database.inherited:
-            if turns := database.environment.presence.turns:
-                turns.give_up(self)
+        if (database := vars(self).get("database")) and not database.inherited:
+            database.claim.give_up(self)
             database.leases.discard(self)
             if not database.leases:
                 close = partial(gate.alone, _REGISTRY, partial(_close_if_unused, database))
@@ -127,7 +129,7 @@ def _after_fork_in_child() -> None:
     _open.clear()
     for database in inherited:
         if database.inherited or not database.after_fork():
-            _open[_identity(database.environment.presence.status)] = database  # to refuse openers
+            _open[_identity(database.claim.status)] = database  # to refuse openers
 
 
 if hasattr(os, "register_at_fork"):

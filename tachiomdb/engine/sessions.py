@@ -12,27 +12,24 @@ session is ENDED at once, but keeps the turn until its own thread calls `end` to
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import partial
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any
 
 from tachiomdb.engine import gate
+from tachiomdb.engine.blocks import Cleanups
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import ClosedError, OperationalError, ProgrammingError
-from tachiomdb.guards import Waiting, always
-from tachiomdb.storage import files
-from tachiomdb.storage.journal import JournaledTransaction, Mark
+from tachiomdb.guards import Result, Waiting, always
+from tachiomdb.storage.journal import JournaledTransaction
 from tachiomdb.storage.locks import Turn
-from tachiomdb.storage.manifest import Head
 from tachiomdb.storage.mapping import LastingTransaction
 from tachiomdb.storage.transaction import Transaction
-
-Result = TypeVar("Result")
 
 State = Enum("State", ["NEW", "OPEN", "ENDED"])
 
@@ -46,8 +43,10 @@ class ReadSession:
         self.snapshots: set[object] = set()  # the blocks that share it
 
     def begin(self) -> None:
-        self.database.make_room()
-        self.database.call(self._begin)
+        database, mapping = self.database, self.database.environment.mapping
+        if not (database.lasting or gate.in_call(database)) and database.call(mapping.is_tight):
+            database.grow(full=False)  # now, since it would later cost a copy of this state
+        database.call(self._begin)
 
     def _begin(self) -> None:
         self.database.environment.begin(self._txn)
@@ -68,11 +67,8 @@ class ReadSession:
 
     def _let_go(self) -> None:
         gate.wait_for_calls(self.database, self._thread)  # another thread may be ending it
-        self.database.tidy(self._close)
-
-    def _close(self) -> None:
+        self.database.tidy(self._txn.close)
         self.database.lasting.pop(self._txn, None)
-        self._txn.close()
 
 
 class WriteSession:
@@ -120,14 +116,11 @@ class WriteSession:
 
         return always(attempt, lambda: None if whole else self.end())
 
-    def _apply(self, work: Callable[[Writer], Result]) -> Result:
-        return Writer(self._txn, self.database.caches).apply(work)
-
     def commit(self, work: Callable[[Writer], Result]) -> Result:
         """Run `work` as the last change, and make all of them durable."""
 
         def work_and_commit() -> Result:
-            result = self._apply(work)
+            result = Writer(self._txn, self.database.caches).apply(work)
             self.database.environment.commit(self._txn)
             self.state = State.ENDED
             return result
@@ -153,45 +146,49 @@ class OpenTransaction(WriteSession):
     _txn: JournaledTransaction
 
     def __init__(self, database: Database, in_block: bool = False) -> None:
-        environment = database.environment
-        folder = files.scratch_folder(environment.path)
-        super().__init__(database, JournaledTransaction(environment.mapping.page_size, folder))
+        page_size, path = database.environment.mapping.page_size, database.claim.path
+        super().__init__(database, JournaledTransaction(page_size, path))
         self._snapshot: Snapshot | None = None  # kept from one read to the next, until a write
-        self._committed_rows = 0
         self.snapshots: set[object] = set()  # the snapshot blocks inside it
         self.in_block = in_block  # whether a `with` block is to end it
         self.task: Any = None  # the asyncio task that began it
         self.unwatch: list[Callable[[], object]] = []  # each stops a watch for its caller's end
 
-    def begin(self, waiting: Waiting) -> None:
-        super().begin(waiting)
-        self._committed_rows = self._run(lambda: Head.read(self._txn).next_row)
-
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
         def on_snapshot() -> Result:
             if self._snapshot is None:
-                self._snapshot = Snapshot(self._txn, self.database.caches, self._committed_rows)
+                committed_rows = self.database.read(lambda last: last.head.next_row)
+                self._snapshot = Snapshot(self._txn, self.database.caches, committed_rows)
             return work(self._snapshot)
 
         return self._run(on_snapshot)
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
         self._snapshot = None
-        return self._run(partial(self._apply, work))
+        return self._run(lambda: Writer(self._txn, self.database.caches).apply(work))
 
     @property
-    def savepoints(self) -> list[Mark]:
-        return self._txn.savepoints
+    def savepoints(self) -> int:
+        return len(self._txn.savepoints)
 
-    def open_savepoint(self) -> Mark:
-        return self._run(self._txn.open_savepoint)
-
-    def can_undo(self, mark: Mark) -> bool:
-        usable = self.state is State.OPEN and self.on_this_thread
-        return usable and self.savepoints[-1] is mark and not gate.in_call(self.database)
-
-    def close_savepoint(self, keep: bool) -> None:
-        self.write(lambda writer: self._txn.close_savepoint(keep))
+    def savepoint(self, cleanups: Cleanups) -> Iterator[None]:
+        """The steps of a nested block."""
+        cleanups.append(self.end)  # unless the savepoint ends properly, the transaction fails
+        mark = self._run(self._txn.open_savepoint)
+        try:
+            yield
+        except BaseException as error:
+            usable = self.state is State.OPEN and self.on_this_thread
+            if (
+                usable
+                and not isinstance(error, KeyboardInterrupt)
+                and not gate.in_call(self.database)
+            ):
+                self.write(lambda writer: self._txn.close_savepoint(mark, keep=False))
+                cleanups.clear()
+            raise
+        self.write(lambda writer: self._txn.close_savepoint(mark, keep=True))
+        cleanups.clear()
 
 
 def commit_once(database: Database, work: Callable[[Writer], Result], waiting: Waiting) -> Result:

@@ -1,21 +1,14 @@
 """The one owner of a connection's transactions and snapshots: whose each is, and when it ends.
 
-A caller is a thread and, if one is running, its asyncio task. It has at most one session:
-
-| Session            | A read sees     | A write           | `commit` and `rollback`             |
-| none               | the last commit | commits by itself | raise if another caller has begun   |
-| snapshot           | that state      | raises            | the same                            |
-| open transaction   | its own writes  | joins it          | end it, but raise inside a block    |
-| failed transaction | raises          | raises            | end it, and `commit` raises         |
+A caller is a thread and, if one is running, its asyncio task. It has at most one session.
 """
 
-import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from tachiomdb.engine import gate
 from tachiomdb.engine.blocks import Block, Cleanups
@@ -25,9 +18,8 @@ from tachiomdb.engine.sessions import OpenTransaction, ReadSession, State, commi
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Prepared, Writer
 from tachiomdb.errors import BusyError, ClosedError, OperationalError, ProgrammingError
-from tachiomdb.guards import Waiting, always, waiting_up_to
+from tachiomdb.guards import Result, Waiting, always, waiting_up_to
 
-Result = TypeVar("Result")
 Session = ReadSession | OpenTransaction
 
 _thread = threading.local()
@@ -41,9 +33,9 @@ def _caller() -> tuple[threading.Thread, Any]:
 
 
 class Transactions:
-    def __init__(self, lease: Lease, database: Database, readonly: bool, timeout: float) -> None:
+    def __init__(self, lease: Lease, readonly: bool, timeout: float) -> None:
         """Whoever closes it then releases the lease."""
-        self.lease, self._database, self.closed = lease, database, False
+        self.lease, self._database, self.closed = lease, lease.database, False
         self._readonly, self.timeout = readonly, timeout
         self.after_commit: Callable[[], None] = lambda: None
         self._sessions: dict[tuple[threading.Thread, Any], Session] = {}
@@ -52,23 +44,13 @@ class Transactions:
     @property
     def database(self) -> Database:
         if self._database.inherited:
-            parents = self._database.environment
-            if parents.presence.private:
-                raise ProgrammingError("a :memory: database is private to the process that made it")
-            reopened = self.lease.open(parents.path, self.timeout)
-            if not os.path.samestat(reopened.environment.presence.status, parents.presence.status):
-                self.lease.release()
-                raise OperationalError(
-                    f"{parents.path!r} was replaced after the fork: connect again"
-                )
-            self._database = reopened
+            self._database = self.lease.reopen(self._database, self.timeout)
         return self._database
 
     # Who is calling
 
     def check_open(self) -> None:
-        if self._database.writer is not None:
-            self._writer_on_this_thread()
+        self._writer_on_this_thread()
         if self.closed:
             raise ClosedError("the connection is closed")
 
@@ -212,10 +194,8 @@ class Transactions:
         elif session.in_block or session.savepoints or session.snapshots:
             raise ProgrammingError("cannot commit or roll back inside a with block: leave it")
         else:
-            always(
-                partial(self._commit, session) if commit else session.end,
-                partial(self._end, session),
-            )
+            work = partial(self._commit, session) if commit else session.end
+            always(work, partial(self._end, session))
 
     def _check_no_transaction_is_meant(self, commit: bool) -> None:
         """For a caller without one: returning would pass for having ended somebody else's."""
@@ -238,29 +218,13 @@ class Transactions:
 
     def _transaction(self, cleanups: Cleanups) -> Iterator[None]:
         if (outer := self._check_writable()) is not None:
-            yield from self._savepoint(outer, cleanups)
+            yield from outer.savepoint(cleanups)
             return
         session = OpenTransaction(self._database, in_block=True)
         cleanups.append(partial(self._end, session))
         self._begin(session)
         yield
         self._commit(session)
-
-    def _savepoint(self, session: OpenTransaction, cleanups: Cleanups) -> Iterator[None]:
-        cleanups.append(session.end)  # unless the savepoint ends properly, the transaction fails
-        mark = session.open_savepoint()
-        try:
-            yield
-        except BaseException as error:
-            if not isinstance(error, KeyboardInterrupt) and session.can_undo(mark):
-                session.close_savepoint(keep=False)
-                cleanups.clear()
-            raise
-        self.check_open()
-        if session.state is State.OPEN and session.savepoints[-1] is not mark:
-            raise ProgrammingError("transaction blocks must end in the reverse of their order")
-        session.close_savepoint(keep=True)
-        cleanups.clear()
 
     def snapshot(self) -> Block:
         return Block(self._snapshot)
@@ -282,14 +246,11 @@ class Transactions:
             session.begin()
         yield
 
-    def wait_for_calls(self) -> None:
-        gate.wait_for_calls(self._database)
-
     def close(self) -> bool:
         """End every session, and refuse new calls. Returns whether a transaction was open."""
         sessions = list(self._sessions.values())
         unfinished, self.closed = self._database.writer in sessions, True
         for session in sessions:
             self._end(session)
-        self._writer_on_this_thread()  # one that another thread has ended
+        self._writer_on_this_thread()  # in case another thread has ended it
         return unfinished

@@ -1,7 +1,7 @@
 """The changes that a write transaction can make."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tachiomdb.engine.parts.vectors import make_copy
 from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
+from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import records
 from tachiomdb.storage.copies import drop_copies
@@ -20,8 +21,6 @@ from tachiomdb.storage.manifest import write_model
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
 from tachiomdb.types import Id, ModelInfo, StoredAs
-
-Result = TypeVar("Result")
 
 _PARALLEL_TOKENS = 50_000
 

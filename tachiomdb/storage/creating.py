@@ -6,9 +6,9 @@ import tempfile
 
 from tachiomdb.guards import waiting_up_to
 from tachiomdb.storage import drafts, files
+from tachiomdb.storage.claim import GRACE
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.manifest import Head, Manifest
-from tachiomdb.storage.presence import GRACE
 from tachiomdb.types import StoredAs
 
 

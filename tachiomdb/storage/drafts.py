@@ -5,17 +5,15 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import lmdb
 
 from tachiomdb.errors import OperationalError
-from tachiomdb.guards import Waiting, always, wait_until
+from tachiomdb.guards import Result, Waiting, always, wait_until
 from tachiomdb.storage import files, keys, platform
 from tachiomdb.storage.locks import LockFile
 from tachiomdb.storage.transaction import Transaction
-
-Result = TypeVar("Result")
 
 _SUFFIX = ".tachiomdb-draft"
 _COMMIT_BYTES = 16 << 20  # LMDB holds a transaction's pages in memory

@@ -45,7 +45,7 @@ def _not_a_database(path: str) -> DatabaseError:
 
 
 def _disk_is_full(path: str) -> bool:
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    folder = os.path.dirname(path)
     return os.path.isdir(folder) and shutil.disk_usage(folder).free < 1 << 20
 
 

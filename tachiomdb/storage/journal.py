@@ -11,8 +11,10 @@ from io import BytesIO
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
+from tachiomdb.errors import ProgrammingError
+from tachiomdb.guards import Result
 from tachiomdb.storage import files
-from tachiomdb.storage.transaction import ABSENT, Result, Transaction
+from tachiomdb.storage.transaction import ABSENT, Transaction
 
 _IN_MEMORY_BYTES = 16 << 20  # a longer journal goes to a nameless file
 _LENGTHS = struct.Struct("=HII")  # of a write's key, its new value and the old one
@@ -26,11 +28,11 @@ class Mark(NamedTuple):
 
 
 class JournaledTransaction(Transaction):
-    __slots__ = ("_deferred", "_end", "_folder", "_journal", "savepoints")
+    __slots__ = ("_deferred", "_end", "_journal", "_path", "savepoints")
 
-    def __init__(self, page_size: int, folder: str) -> None:
+    def __init__(self, page_size: int, database_path: str) -> None:
         super().__init__(True, page_size)
-        self._folder, self._end = folder, 0
+        self._path, self._end = database_path, 0
         self._journal: IO[bytes] = BytesIO()
         self._deferred: list[bytes] = []
         self.savepoints: list[Mark] = []  # old values are kept only while there is one
@@ -55,13 +57,14 @@ class JournaledTransaction(Transaction):
         super()._store(key, stored, last)
         try:
             if self._end > _IN_MEMORY_BYTES and isinstance(in_memory := self._journal, BytesIO):
-                self._journal = TemporaryFile(dir=self._folder)  # noqa: SIM115
+                folder = files.scratch_folder(self._path)
+                self._journal = TemporaryFile(dir=folder)  # noqa: SIM115
                 self._journal.write(in_memory.getvalue())
             self._journal.seek(self._end)
             self._end += self._journal.write(entry)
             self._journal.flush()  # so that a full disk shows here
         except OSError as error:
-            raise files.translate(self._folder, error) from error
+            raise files.translate(self._path, error) from error
 
     def _writes(self, start: int, end: int) -> Iterator[tuple[bytes, bytes, bytes]]:
         """The key, new value and old value of each write in a range of the journal."""
@@ -87,10 +90,12 @@ class JournaledTransaction(Transaction):
         self.savepoints.append(mark := self._mark())
         return mark
 
-    def close_savepoint(self, keep: bool) -> None:
+    def close_savepoint(self, mark: Mark, keep: bool) -> None:
         """End the innermost savepoint. Unless `keep`, restore what was there at its start."""
-        mark, restored = self.savepoints[-1], set()
+        if self.savepoints[-1] is not mark:
+            raise ProgrammingError("transaction blocks must end in the reverse of their order")
         if not keep:
+            restored = set()
             for key, _, old in self._writes(mark.journal_bytes, self._end):
                 if key not in restored:
                     restored.add(key)

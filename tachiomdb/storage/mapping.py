@@ -12,8 +12,8 @@ import lmdb
 
 from tachiomdb.errors import OperationalError
 from tachiomdb.storage import drafts, files, platform
+from tachiomdb.storage.claim import FileClaim
 from tachiomdb.storage.locks import LockFile
-from tachiomdb.storage.presence import Presence
 from tachiomdb.storage.transaction import Transaction
 
 _UNIT = 1 << 16  # a multiple of every system's page size
@@ -35,8 +35,8 @@ def first_size(path: str) -> int:
 
 
 class Mapping:
-    def __init__(self, handle: Any, presence: Presence, writable: bool) -> None:
-        self._handle, self._presence = handle, presence
+    def __init__(self, handle: Any, claim: FileClaim, writable: bool) -> None:
+        self._handle, self._claim = handle, claim
         self._takes_room = writable or not platform.MAP_EXTENDS_FILE
         self.page_size: int = handle.stat()["psize"]
 
@@ -55,25 +55,38 @@ class Mapping:
 
     def next_size(self, full: bool) -> int:
         if not self._takes_room:
-            return self._presence.file_bytes()
+            return self._claim.file_bytes()
         needed = self.size() if full else self.used_bytes()
-        return _with_room(self._presence.path, needed, self.size())
+        return _with_room(self._claim.path, needed, self.size())
+
+    def move_aside(self, txn: "LastingTransaction") -> None:
+        txn.move_to_a_copy(self._handle, files.scratch_folder(self._claim.path))
 
     def resize(self, size: int) -> None:
         def never_cutting_the_file() -> None:
-            self._handle.set_mapsize(max(size, self._presence.file_bytes()))
+            self._handle.set_mapsize(max(size, self._claim.file_bytes()))
 
         if platform.MAP_EXTENDS_FILE:
-            self._presence.while_nobody_opens(never_cutting_the_file)
+            self._claim.while_nobody_opens(never_cutting_the_file)
         else:
             self._handle.set_mapsize(size)
+
+    def extend_file(self) -> None:
+        """After a commit. LMDB never writes the pages that a transaction made and freed again.
+
+        A file that lacks its last ones would look truncated.
+        """
+        with suppress(OSError):
+            status, used = os.stat(self._claim.path), self.used_bytes()
+            if status.st_size < used and os.path.samestat(status, self._claim.status):
+                os.truncate(self._claim.path, used)
 
     def trim_after_closing(self) -> None:
         """Take the map's spare room off the file again, if nobody else has it open."""
         if platform.MAP_EXTENDS_FILE and self._takes_room:
             with suppress(OSError):  # the next to close it tries again
-                if self._presence.is_last():
-                    path = self._presence.path
+                if self._claim.is_last():
+                    path = self._claim.path
                     os.truncate(path, files.read_header(path).used_bytes)
 
 

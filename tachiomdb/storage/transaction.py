@@ -4,16 +4,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import lmdb
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from tachiomdb.errors import DatabaseError, ProgrammingError
+from tachiomdb.guards import Result
 from tachiomdb.storage import keys
-
-Result = TypeVar("Result")
 
 _CHECKSUM_BYTES = 8
 # Large values start 16 bytes into a page: this much after the checksum reaches a cache line.

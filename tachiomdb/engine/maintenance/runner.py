@@ -1,7 +1,6 @@
 """Training, indexing and merging: staged over many small commits, then published by one."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from tachiomdb.engine import limits
 from tachiomdb.engine.database import Database
@@ -13,13 +12,11 @@ from tachiomdb.engine.parts.generation import write_generation
 from tachiomdb.engine.sessions import commit_once
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
-from tachiomdb.guards import Waiting
+from tachiomdb.guards import Result, Waiting
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files, parts
 from tachiomdb.storage.manifest import GenerationInfo, Manifest
 from tachiomdb.storage.parts import PartWriter
-
-Result = TypeVar("Result")
 
 _SWEPT_CHUNKS = 1024  # per commit
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TypeVar
 
 from tachiomdb.engine import gate
 from tachiomdb.engine.database import Database
@@ -13,12 +12,10 @@ from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import ProgrammingError
-from tachiomdb.guards import always, wait_until
+from tachiomdb.guards import Result, always, wait_until
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage.locks import Turn
 from tachiomdb.types import Progress
-
-Result = TypeVar("Result")
 
 
 class Upkeep:
@@ -58,7 +55,7 @@ class Upkeep:
 
         def hold_and_work() -> None:
             self._hold(lease, database)
-            database.environment.presence.check_in_place()
+            database.claim.check_in_place()
             work(database, self._transactions.timeout, self._workers(progress))
 
         always(hold_and_work, lease.release)
@@ -92,7 +89,7 @@ class Upkeep:
     def finish(self, timeout: float | None) -> None:
         """Wait for other threads' calls, and for `Background.finish`."""
         if not gate.in_call(gate.EVERYTHING):  # else a signal handler is closing, and cannot wait
-            self._transactions.wait_for_calls()
+            gate.wait_for_calls(self._transactions.lease.database)
             if self._background is not None:
                 self._background.finish(timeout)
 

@@ -9,16 +9,16 @@ from tachiomdb.engine.sessions import ReadSession
 from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files
+from tachiomdb.storage.claim import Access
 from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
-from tachiomdb.storage.presence import Access
 
 
 def backup(
     target: str, overwrite: bool, source: Database, timeout: float, workers: Workers
 ) -> None:
     target = os.path.realpath(target)
-    like = None if source.environment.presence.private else source.environment.path
+    like = None if source.claim.private else source.environment.path
     replaced, session, draft = Lease(), ReadSession(source), Draft(target, like)
 
     def write() -> None:

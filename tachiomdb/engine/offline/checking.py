@@ -152,8 +152,8 @@ def check(database: Database, timeout: float, workers: Workers) -> None:
         workers.report("checking pages", 0, None)
         find_fault = partial(files.tree_fault, environment.path)
         waiting = partial(waiting_up_to, timeout, "a writer")
-        has_name = not environment.presence.private
-        if has_name and (fault := environment.presence.confirmed(find_fault, waiting)):
+        has_name = not environment.claim.private
+        if has_name and (fault := environment.claim.confirmed(find_fault, waiting)):
             raise files.translate(environment.path, Damage(fault))
         check_contents(read, workers.report)
 

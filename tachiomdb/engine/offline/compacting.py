@@ -21,11 +21,11 @@ from tachiomdb.index.sampling import sample_size
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.layout import WORD
 from tachiomdb.storage import files
+from tachiomdb.storage.claim import Access
 from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest
 from tachiomdb.storage.parts import PartWriter
-from tachiomdb.storage.presence import Access
 from tachiomdb.types import Compaction
 
 
@@ -103,7 +103,7 @@ def _compact(
             _write_index(read, head, kept, draft, workers)
         head.write(draft.txn)
         check_copy(source, draft, workers)
-        source.environment.presence.check_in_place()
+        source.claim.check_in_place()
         return draft.publish(source.environment.make_way if target == path else None)
 
     draft = Draft(target, like=path)
@@ -120,7 +120,7 @@ def compact(path: str, output: str | None, options: Options, workers: Workers) -
         source = lease.open(path, 0, Access.SHARED if output else Access.ALONE)
         if output is None and not source.environment.writable:
             raise OperationalError(f"{target!r} is write-protected: compact it to an output")
-        source.environment.presence.check_in_place()
+        source.claim.check_in_place()
         return in_one_state(source, lambda read: _compact(source, read, target, options, workers))
 
     return always(open_and_compact, lease.release)

@@ -12,14 +12,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
-from typing import TypeVar
 
 from tachiomdb.errors import BusyError, OperationalError
-from tachiomdb.guards import Waiting, always, wait_until, waiting_up_to
+from tachiomdb.guards import Result, Waiting, always, wait_until, waiting_up_to
 from tachiomdb.storage import files, platform
 from tachiomdb.storage.locks import LockFile, Turn, Turns, lmdb_lock_path, side_files, turns_path
-
-Result = TypeVar("Result")
 
 GRACE = 0.5  # seconds for another process to finish opening or closing
 _LONGEST_OPENING = 30.0
@@ -35,14 +32,15 @@ class Access(Enum):
     PRIVATE = auto()  # the file loses its name once it is open, and goes when it is closed
 
 
-class Presence:
-    """One process's claim on a file."""
+class FileClaim:
+    """The locks by which a process shows that it has a file open, and takes its turns on it."""
 
     status: os.stat_result  # of the file, once it is entered
 
     def __init__(self, path: str, access: Access) -> None:
         self.path, self.alone, self.private = path, access is Access.ALONE, access is Access.PRIVATE
         self._data: LockFile | None = None
+        self._name_is_synced = False
         self.turns: Turns | None = None  # None if they cannot be written; writers are then kept out
 
     def enter(self) -> None:
@@ -105,14 +103,14 @@ class Presence:
 
         A commit in progress can look like one, so we then look again while nobody writes.
         """
-        if not (fault := find_fault()) or (turns := self.turns) is None:
+        if not (fault := find_fault()):
             return fault
 
         def without_writers() -> Result:
-            turns.take(Turn.WRITE, find_fault, waiting())
+            self.take(Turn.WRITE, find_fault, waiting())
             return find_fault()
 
-        return always(without_writers, partial(turns.give_up, find_fault))
+        return always(without_writers, partial(self.give_up, find_fault))
 
     def check_in_place(self) -> None:
         with suppress(OSError):
@@ -120,14 +118,30 @@ class Presence:
                 return
         raise OperationalError(f"{self.path!r} has been moved, replaced or deleted while open")
 
+    def sync_name_once(self) -> None:
+        """Whoever gave the file its name may have been killed before syncing it."""
+        try:
+            if not self._name_is_synced:
+                platform.sync_name(self.path)
+        except OSError as error:
+            raise files.translate(self.path, error) from error
+        self._name_is_synced = True
+
+    def take(self, turn: Turn, holder: object, waiting: Waiting) -> None:
+        if self.turns:
+            self.turns.take(turn, holder, waiting)
+
+    def give_up(self, holder: object) -> None:
+        if self.turns:
+            self.turns.give_up(holder)
+
     def let_others_open(self) -> None:
-        if self.turns and not self.alone:
-            self.turns.give_up(self)
+        if not self.alone:
+            self.give_up(self)
 
     def while_nobody_opens(self, work: Callable[[], None]) -> None:
         def take_turn_and_work() -> None:
-            if self.turns:
-                self.turns.take(Turn.OPEN, self, waiting_up_to(_LONGEST_OPENING, "an opener"))
+            self.take(Turn.OPEN, self, waiting_up_to(_LONGEST_OPENING, "an opener"))
             work()
 
         always(take_turn_and_work, self.let_others_open)

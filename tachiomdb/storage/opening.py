@@ -1,0 +1,46 @@
+"""Handing a file to LMDB, after the checks that keep a damaged one from crashing it."""
+
+import os
+from functools import partial
+from typing import Any
+
+import lmdb
+
+from tachiomdb.guards import waiting_up_to
+from tachiomdb.storage import files
+from tachiomdb.storage.claim import FileClaim
+from tachiomdb.storage.mapping import first_size
+from tachiomdb.storage.transaction import Damage, Transaction
+
+MAX_READERS = 1024
+_NO_WAIT = partial(waiting_up_to, 0, "another writer")  # the whole opening is tried again
+
+
+def _is_cut_short(path: str) -> bool:
+    short = files.read_header(path).used_bytes > os.path.getsize(path)
+    return short and files.tree_fault(path) is not None
+
+
+def open_lmdb(claim: FileClaim, writable: bool) -> Any:
+    # Reading past the end of a truncated file would be a SIGBUS.
+    if claim.confirmed(partial(_is_cut_short, claim.path), _NO_WAIT):
+        raise Damage("it is cut short")
+    return lmdb.open(
+        claim.path,
+        map_size=first_size(claim.path),
+        subdir=False,
+        readonly=not writable,
+        lock=claim.turns is not None,
+        create=False,
+        sync=not claim.private,
+        mode=0o666,
+        max_readers=MAX_READERS,
+        max_spare_txns=0,
+    )
+
+
+def verify(claim: FileClaim, txn: Transaction) -> None:
+    files.check_format(claim.path, txn)
+    txn.visit_leaves()
+    if claim.confirmed(lambda: not files.read_header(claim.path).commits_alternate, _NO_WAIT):
+        raise Damage("its header is inconsistent")
