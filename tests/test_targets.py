@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tachiomdb.kernels.compiler import FEATURES
+from tachiomdb.kernels.jit.compiler import FEATURES
 
 RUN = """
 import sys, pytest
-from tachiomdb.kernels import compiler, dot
+from tachiomdb.kernels.jit import compiler
+from tachiomdb.kernels.simd import dot
 assert (dot.TARGET, compiler.BOUNDS_CHECKED) == (sys.argv[1], sys.argv[2] == "1"), dot.TARGET
 sys.exit(pytest.main(["-q", "-x", "-p", "no:cacheprovider", *sys.argv[3:]]))
 """

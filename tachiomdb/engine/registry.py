@@ -20,7 +20,7 @@ from tachiomdb.engine import gate
 from tachiomdb.engine.database import Database
 from tachiomdb.errors import BusyError, OperationalError, ProgrammingError
 from tachiomdb.guards import Waiting
-from tachiomdb.kernels.loader import COMPILER_LOCK
+from tachiomdb.kernels.jit.loader import COMPILER_LOCK
 from tachiomdb.storage import claim, files, locks
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.locks import Turn

@@ -8,8 +8,8 @@ import numpy as np
 from tachiomdb.index.rows import Rows, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids
+from tachiomdb.kernels.jit.loader import COMPILER_LOCK
 from tachiomdb.kernels.layout import LANES, Capacity, Centroids, empty_query, empty_scratch, paged
-from tachiomdb.kernels.loader import COMPILER_LOCK
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
 EF_CONSTRUCTION = 100

@@ -1,19 +1,19 @@
 """The kernels that Python calls. Each is documented in the module named here."""
 
-from tachiomdb.kernels.loader import Kernel
+from tachiomdb.kernels.jit.loader import Kernel
 
-plain_peak = Kernel("quantise", "plain_peak", brief=True)
-quantise_rows = Kernel("quantise", "quantise_rows")
-decode_rows = Kernel("nearest", "decode_rows")
-assign = Kernel("nearest", "assign")
-add_by_label = Kernel("nearest", "add_by_label")
-fit_groups = Kernel("kmeans", "fit_groups")
-add_moments = Kernel("kmeans", "add_moments")
-encode = Kernel("pq", "encode")
-add_residuals = Kernel("pq", "add_residuals")
+plain_peak = Kernel("simd.quantise", "plain_peak", brief=True)
+quantise_rows = Kernel("simd.quantise", "quantise_rows")
+decode_rows = Kernel("build.nearest", "decode_rows")
+assign = Kernel("build.nearest", "assign")
+add_by_label = Kernel("build.nearest", "add_by_label")
+fit_groups = Kernel("build.kmeans", "fit_groups")
+add_moments = Kernel("build.kmeans", "add_moments")
+encode = Kernel("build.pq", "encode")
+add_residuals = Kernel("build.pq", "add_residuals")
 
-fill_query = Kernel("query", "fill_query", brief=True)
-find_centroids = Kernel("walk", "find_centroids")
-gather = Kernel("gather", "gather")
-shortlist = Kernel("shortlist", "shortlist")
-rescore = Kernel("maxsim", "rescore")
+fill_query = Kernel("search.query", "fill_query", brief=True)
+find_centroids = Kernel("search.walk", "find_centroids")
+gather = Kernel("search.gather", "gather")
+shortlist = Kernel("search.shortlist", "shortlist")
+rescore = Kernel("search.maxsim", "rescore")

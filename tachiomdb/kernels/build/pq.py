@@ -5,12 +5,21 @@ A codebook is Paged, with one record float32 [256, 4] per subspace.
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.lanes import Lanes, largest, load, maximum, rounded, splat, store, widened
+from tachiomdb.kernels.build.nearest import keep_best
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import CODES, LANES, WORD, Paged, Query
-from tachiomdb.kernels.memory import natural, record_address, view
-from tachiomdb.kernels.nearest import keep_best
-from tachiomdb.kernels.quantise import to_columns
+from tachiomdb.kernels.simd.lanes import (
+    Lanes,
+    largest,
+    load,
+    maximum,
+    rounded,
+    splat,
+    store,
+    widened,
+)
+from tachiomdb.kernels.simd.memory import natural, record_address, view
+from tachiomdb.kernels.simd.quantise import to_columns
 
 
 @inline

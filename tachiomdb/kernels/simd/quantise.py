@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.dot import ROW_OFFSET, scales_address
-from tachiomdb.kernels.lanes import int64, load, maximum, rounded, splat, store
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, WORD
-from tachiomdb.kernels.memory import natural, view
+from tachiomdb.kernels.simd.dot import ROW_OFFSET, scales_address
+from tachiomdb.kernels.simd.lanes import int64, load, maximum, rounded, splat, store
+from tachiomdb.kernels.simd.memory import natural, view
 
 SMALLEST_PEAK = np.float32(1e-30)  # keeps 127 / peak finite
 _INFINITY_BITS = 0x7F800000

@@ -7,9 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tachiomdb.kernels.compiler import BOUNDS_CHECKED, inline
-from tachiomdb.kernels.lanes import I8, I32, Typed, emit_call
+from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I8, I32, emit_call, inline
 from tachiomdb.kernels.layout import CACHE_LINE
+from tachiomdb.kernels.simd.lanes import Typed
 
 
 @intrinsic

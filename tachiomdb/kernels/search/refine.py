@@ -4,9 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.gather import segment_of
-from tachiomdb.kernels.lanes import (
+from tachiomdb.kernels.build.pq import residual_scores
+from tachiomdb.kernels.jit.compiler import inline, loop
+from tachiomdb.kernels.layout import LANES, LENGTH_BITS, Index, Query, Scratch
+from tachiomdb.kernels.search.gather import segment_of
+from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, meet, score_met
+from tachiomdb.kernels.simd.lanes import (
     Lanes,
     above,
     int64,
@@ -20,10 +23,7 @@ from tachiomdb.kernels.lanes import (
     total,
     where_above,
 )
-from tachiomdb.kernels.layout import LANES, LENGTH_BITS, Index, Query, Scratch
-from tachiomdb.kernels.memory import natural, prefetch, view
-from tachiomdb.kernels.pq import residual_scores
-from tachiomdb.kernels.walk import HIGHEST, LOWEST, block_scores, meet, score_met
+from tachiomdb.kernels.simd.memory import natural, prefetch, view
 
 _LENGTH_MASK = (1 << LENGTH_BITS) - 1
 

@@ -11,22 +11,18 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tachiomdb.kernels.compiler import FEATURES, inline
-from tachiomdb.kernels.lanes import (
-    I8,
-    I16,
-    I32,
+from tachiomdb.kernels.jit.compiler import FEATURES, I8, I16, I32, emit_call, inline
+from tachiomdb.kernels.layout import LANES
+from tachiomdb.kernels.simd.lanes import (
     Lanes,
     Typed,
-    emit_call,
     emit_shuffle,
     emit_spread,
     int64,
     load,
     to_float,
 )
-from tachiomdb.kernels.layout import LANES
-from tachiomdb.kernels.memory import view
+from tachiomdb.kernels.simd.memory import view
 
 
 def _as(builder: Any, value: Any, element: Any) -> Any:

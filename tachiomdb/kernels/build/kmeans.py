@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.lanes import int64
+from tachiomdb.kernels.build.nearest import best_rows
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Fitting, Paged, Query
-from tachiomdb.kernels.memory import natural, record_address
-from tachiomdb.kernels.nearest import best_rows
-from tachiomdb.kernels.quantise import decode_row, pack_block, quantise_rows, to_columns
-from tachiomdb.kernels.ranking import offer
+from tachiomdb.kernels.simd.lanes import int64
+from tachiomdb.kernels.simd.memory import natural, record_address
+from tachiomdb.kernels.simd.quantise import decode_row, pack_block, quantise_rows, to_columns
+from tachiomdb.kernels.simd.ranking import offer
 
 _SEEDING_ROUNDS = 5
 _ITERATIONS = 10

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import loop
-from tachiomdb.kernels.lanes import load, splat, store
+from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LANES, Query
-from tachiomdb.kernels.quantise import pack_block, to_columns
+from tachiomdb.kernels.simd.lanes import load, splat, store
+from tachiomdb.kernels.simd.quantise import pack_block, to_columns
 
 
 @loop

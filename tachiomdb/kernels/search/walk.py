@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.dot import block_scales, dot_four
-from tachiomdb.kernels.lanes import (
+from tachiomdb.kernels.jit.compiler import inline, loop
+from tachiomdb.kernels.layout import LANES, ONE, Centroids, Paged, Query, Scores, Scratch
+from tachiomdb.kernels.simd.dot import block_scales, dot_four
+from tachiomdb.kernels.simd.lanes import (
     above,
     int64,
     largest,
@@ -16,8 +17,7 @@ from tachiomdb.kernels.lanes import (
     store,
     where_above,
 )
-from tachiomdb.kernels.layout import LANES, ONE, Centroids, Paged, Query, Scores, Scratch
-from tachiomdb.kernels.memory import natural, prefetch_span, record_address, view
+from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
 
 LOWEST, HIGHEST = -32767, 32767
 _ROWS_AHEAD = 12

@@ -5,9 +5,13 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
 
@@ -50,3 +54,8 @@ def loop(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a few lines into each caller, so that lanes stay in registers."""
     return numba.njit(forceinline=True, **_OPTIONS)(function)
+
+
+def emit_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)

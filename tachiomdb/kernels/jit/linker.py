@@ -12,8 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from tachiomdb.kernels.compiler import compiling
-from tachiomdb.kernels.lanes import I32, I64, emit_call
+from tachiomdb.kernels.jit.compiler import I32, I64, compiling, emit_call
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _POINTER = cgutils.voidptr_t

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.lanes import int64
-from tachiomdb.kernels.memory import natural
+from tachiomdb.kernels.jit.compiler import inline, loop
+from tachiomdb.kernels.simd.lanes import int64
+from tachiomdb.kernels.simd.memory import natural
 
 
 @loop

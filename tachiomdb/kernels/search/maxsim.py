@@ -6,13 +6,13 @@ A copy lies at one address: its token count as int64 in the 8 bytes before it, t
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import loop
-from tachiomdb.kernels.lanes import int64, load, splat, store, total
+from tachiomdb.kernels.build.nearest import best_rows, keep_best
+from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, WORD, Paged, Query
-from tachiomdb.kernels.memory import natural, prefetch_span, view
-from tachiomdb.kernels.nearest import best_rows, keep_best
-from tachiomdb.kernels.quantise import decode_row
-from tachiomdb.kernels.ranking import observe, offer, upper_bound
+from tachiomdb.kernels.simd.lanes import int64, load, splat, store, total
+from tachiomdb.kernels.simd.memory import natural, prefetch_span, view
+from tachiomdb.kernels.simd.quantise import decode_row
+from tachiomdb.kernels.simd.ranking import observe, offer, upper_bound
 
 
 @loop

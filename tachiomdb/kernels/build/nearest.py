@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.dot import block_scales, dot_four
-from tachiomdb.kernels.lanes import Lanes, maximum, splat, store, where_above
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, Paged, Query
-from tachiomdb.kernels.memory import natural, prefetch_span, record_address
-from tachiomdb.kernels.quantise import decode_row, pack_block, to_columns
+from tachiomdb.kernels.simd.dot import block_scales, dot_four
+from tachiomdb.kernels.simd.lanes import Lanes, maximum, splat, store, where_above
+from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address
+from tachiomdb.kernels.simd.quantise import decode_row, pack_block, to_columns
 
 _READ_AHEAD = 2048  # bytes; the processor's own prefetcher stops at each page's end
 

@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import loop
-from tachiomdb.kernels.gather import (
-    MAX_CREDIT,
-    add_candidates,
-    credit_floor,
-    row_of,
-    segment_of,
-)
-from tachiomdb.kernels.lanes import int64
+from tachiomdb.kernels.build.pq import fill_table, table_factor
+from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import (
     FUTILE,
     LOW_HALF,
@@ -22,11 +15,18 @@ from tachiomdb.kernels.layout import (
     Query,
     Scratch,
 )
-from tachiomdb.kernels.memory import prefetch, prefetch_span
-from tachiomdb.kernels.pq import fill_table, table_factor
-from tachiomdb.kernels.ranking import descending_key, observe, offer, sort_keys, upper_bound
-from tachiomdb.kernels.refine import Coded, centroid_maxsim, locate, pq_maxsim
-from tachiomdb.kernels.walk import largest_norm
+from tachiomdb.kernels.search.gather import (
+    MAX_CREDIT,
+    add_candidates,
+    credit_floor,
+    row_of,
+    segment_of,
+)
+from tachiomdb.kernels.search.refine import Coded, centroid_maxsim, locate, pq_maxsim
+from tachiomdb.kernels.search.walk import largest_norm
+from tachiomdb.kernels.simd.lanes import int64
+from tachiomdb.kernels.simd.memory import prefetch, prefetch_span
+from tachiomdb.kernels.simd.ranking import descending_key, observe, offer, sort_keys, upper_bound
 
 # Of the best documents, a filter should let 64 through. Chance leaves it under 38 once in 3,000.
 _EXPECTED, _LEAST_SHARE = 64, 0.6

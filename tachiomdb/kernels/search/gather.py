@@ -4,8 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.kernels.compiler import inline, loop
-from tachiomdb.kernels.lanes import (
+from tachiomdb.kernels.jit.compiler import inline, loop
+from tachiomdb.kernels.layout import (
+    DOCUMENT_BITS,
+    LANES,
+    Index,
+    Paged,
+    Query,
+    Scores,
+    Scratch,
+)
+from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, largest_norm
+from tachiomdb.kernels.simd.lanes import (
     Lanes,
     above,
     count_bits,
@@ -22,18 +32,8 @@ from tachiomdb.kernels.lanes import (
     total,
     where_above,
 )
-from tachiomdb.kernels.layout import (
-    DOCUMENT_BITS,
-    LANES,
-    Index,
-    Paged,
-    Query,
-    Scores,
-    Scratch,
-)
-from tachiomdb.kernels.memory import natural, prefetch_span, record_address, view
-from tachiomdb.kernels.ranking import sort_keys
-from tachiomdb.kernels.walk import HIGHEST, LOWEST, block_scores, largest_norm
+from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
+from tachiomdb.kernels.simd.ranking import sort_keys
 
 MAX_CREDIT = 255 * LANES
 _IMPUTED = 0.7  # a document that no probe reaches counts as this much of the last probe's score

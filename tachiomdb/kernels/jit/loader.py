@@ -27,7 +27,7 @@ _TARGET_VARIABLES = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "BOUNDSCHECK", "O
 
 
 def _sources_digest() -> str:
-    paths = sorted(Path(__file__).parent.glob("*.py"))
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return xxh3_128(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -87,9 +87,9 @@ class Kernel:
         digest = xxh3_128((_build_digest() + _array_types(arguments)).encode()).hexdigest()
         path = Path(folder, f"{self._name}-{digest}.o")
         if (code := _read_cached(path)) is None:
-            from tachiomdb.kernels.linker import machine_code
+            from tachiomdb.kernels.jit.linker import machine_code
 
-            module = f"{__package__}.{self._module}"
+            module = f"tachiomdb.kernels.{self._module}"
             code = machine_code(module, self._name, arguments, _ENTRY, self._brief)
             if _sources_digest() == _SOURCES:
                 _write_cached(path, code)

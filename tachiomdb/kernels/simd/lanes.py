@@ -14,10 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from tachiomdb.kernels.compiler import BOUNDS_CHECKED
+from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I32, I64, emit_call
 from tachiomdb.kernels.layout import LANES
-
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 Lanes: TypeAlias = Any  # exists only inside compiled code
 Emit: TypeAlias = Callable[[Any, Any, Any, Any], Any]
@@ -48,11 +46,6 @@ def emit_shuffle(builder: Any, left: Any, right: Any, order: Iterable[int]) -> A
 def emit_spread(builder: Any, scalar: Any, count: int = LANES) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
     return emit_shuffle(builder, single, single, [0] * count)
-
-
-def emit_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _operand(context: Any, builder: Any, value: Any, given: Any, wanted: LanesType) -> Any:

@@ -1,0 +1,1 @@
+"""The loops that train an index and encode vectors."""

@@ -1,0 +1,1 @@
+"""Compiling loops to machine code, and caching and loading it."""

@@ -1,0 +1,1 @@
+"""The loops of a search, a module to a stage."""
