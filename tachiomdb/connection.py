@@ -154,11 +154,11 @@ class Connection:
 
     def insert_many(self, docs: Iterable[Document]) -> None:
         """Insert all of the documents or none."""
-        self._transactions.add(self._prepared(docs), replace=False)
+        self._transactions.insert(self._prepared(docs), replace=False)
 
     def upsert_many(self, docs: Iterable[Document]) -> None:
         """Upsert all of the documents or none."""
-        self._transactions.add(self._prepared(docs), replace=True)
+        self._transactions.insert(self._prepared(docs), replace=True)
 
     def load(self, docs: Iterable[Document], *, progress: Progress | None = None) -> int:
         """Upsert any number of documents in bounded memory, and index them; return how many.

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from oracle import Language
 
 from tachiomdb.index import allocation, postings, sampling, tac
+from tachiomdb.index.byte_vectors import ByteVectors
 from tachiomdb.index.kmeans import kmeans
 from tachiomdb.index.pq import Codebook, normalise, train_codes
-from tachiomdb.index.rows import Rows
 from tachiomdb.index.workers import Workers
 
 
@@ -41,7 +41,9 @@ def test_kmeans_clusters_each_group_by_itself():
 
 
 def cluster(vectors, tokens, threads=1):
-    sample = sampling.Sample(Rows.quantise(vectors), tokens, np.ones(len(tokens), np.float32))
+    sample = sampling.Sample(
+        ByteVectors.quantise(vectors), tokens, np.ones(len(tokens), np.float32)
+    )
     return tac.cluster(sample, Workers(threads))
 
 

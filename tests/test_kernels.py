@@ -7,9 +7,9 @@ import pytest
 
 from tachiomdb.engine.parts.vectors import make_copy, to_floats
 from tachiomdb.index import postings
+from tachiomdb.index.byte_vectors import ByteVectors, starts_of, sum_by_label
 from tachiomdb.index.graph import build_graph
 from tachiomdb.index.pq import Codebook
-from tachiomdb.index.rows import Rows, starts_of, sum_by_label
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
 from tachiomdb.kernels.layout import (
@@ -63,7 +63,7 @@ def in_chunks(array, shift):
 @widths
 def test_quantising_rounds_to_the_nearest_step(rng, width):
     vectors = normal(rng, 50, width) * np.logspace(-10, 10, 50, dtype=np.float32)[:, None]
-    rows = Rows.quantise(vectors)
+    rows = ByteVectors.quantise(vectors)
     np.testing.assert_allclose(rows.scales, np.abs(vectors).max(axis=1) / 127, rtol=1e-6)
     steps = rows.values.astype(int) - 128
     assert np.abs(steps - vectors / rows.scales[:, None]).max() <= 0.5001
@@ -97,7 +97,7 @@ def test_query_layout(rng, width, tokens):
 def test_assignment_finds_the_nearest_row_of_the_own_group(rng, width):
     starts = starts_of(np.array([1, 2, 7, 70]))
     rows, vectors, groups = (
-        Rows.quantise(normal(rng, 80, width)),
+        ByteVectors.quantise(normal(rng, 80, width)),
         normal(rng, 300, width),
         rng.integers(-1, 4, 300),
     )
@@ -164,10 +164,12 @@ def test_rescoring_stops_once_estimates_cannot_reach_the_top():
 def make_centroids(rng, count, width, side_count):
     latent = normal(rng, count + side_count, 8) @ normal(rng, 8, width)
     vectors = latent / np.linalg.norm(latent, axis=1, keepdims=True)
-    rows, side = Rows.quantise(vectors[:count]), Rows.quantise(vectors[count:])
+    rows, side = ByteVectors.quantise(vectors[:count]), ByteVectors.quantise(vectors[count:])
     graph = build_graph(rows, 1.1, Workers())
     (values, held), (links, also_held) = in_chunks(rows.values, 5), in_chunks(graph.neighbours, 3)
-    centroids = Centroids(values, rows.scales, side.paged, side.scales, links, graph.entries, 1.1)
+    centroids = Centroids(
+        values, rows.scales, side.paged, side.scales, links, graph.entry_points, 1.1
+    )
     decoded = np.concatenate([rows.decode(), side.decode()])
     return SimpleNamespace(centroids=centroids, vectors=decoded, held=(held, also_held, side))
 

@@ -11,7 +11,7 @@ from tachiomdb.kernels.compiled import add_by_label
 
 ADD = """
 import contextlib, sys, numpy as np
-from tachiomdb.index.rows import sum_by_label
+from tachiomdb.index.byte_vectors import sum_by_label
 print(sum_by_label(np.ones((3, 1), np.float32), np.array([1, 1, 0]), 2).ravel().tolist())
 from tachiomdb.kernels.compiled import add_by_label
 with contextlib.suppress(TypeError):

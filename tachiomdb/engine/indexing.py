@@ -51,7 +51,7 @@ class _Feed:
             most = 4 * BATCH_VALUES // len(self.generation.coder.mean)
             coded = segment.read_codes(snapshot.txn, rows, most)
             self._documents += len(coded.rows)
-            self._tokens += len(coded.codes.entries)
+            self._tokens += len(coded.codes.tags)
             return coded, len(coded.rows)
         if self.coder is None:  # a copy, since encoding goes on while the map may move
             self.coder = Generation(snapshot.txn, self.generation.part.number, True).coder
@@ -105,9 +105,9 @@ def index_rows(
         codes = feed.coder.encode(to_floats(batch.copies), to_tokens(batch.copies))
         return CodedRows(batch.rows, lengths, codes)
 
-    writer = SegmentWriter(part, coder.centroids.rows.length, len(coder.mean))
+    writer = SegmentWriter(part, coder.centroids.vectors.length, len(coder.mean))
     for coded in workers.map(code, feed):
-        writer.add(coded)
+        writer.append(coded)
         workers.report("indexing", writer.documents, feed.expected)
     if not writer.documents:
         return Built(feed.end_row, None)

@@ -9,7 +9,7 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.vectors import make_copy, to_floats
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.index.rows import starts_of
+from tachiomdb.index.byte_vectors import starts_of
 from tachiomdb.index.workers import BATCH_VALUES
 from tachiomdb.storage import records
 from tachiomdb.storage.copies import Copy, read_copy

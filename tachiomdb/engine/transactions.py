@@ -133,7 +133,7 @@ class Transactions:
         self.after_commit()
         return result
 
-    def add(self, documents: Iterable[Prepared], replace: bool) -> None:
+    def insert(self, documents: Iterable[Prepared], replace: bool) -> None:
         """The documents are drawn first, so that no caller's code runs under the write lock."""
         session = self._check_writable()
         try:
@@ -142,7 +142,7 @@ class Transactions:
             if session is not None:
                 session.end()
             raise
-        self.write(lambda writer: writer.add(prepared, replace))
+        self.write(lambda writer: writer.insert(prepared, replace))
 
     # Transactions and snapshots
 

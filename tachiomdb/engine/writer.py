@@ -65,7 +65,7 @@ class Writer(Snapshot):
             self._head.write(self.txn)
         return result
 
-    def add(self, documents: Sequence[Prepared], replace: bool) -> None:
+    def insert(self, documents: Sequence[Prepared], replace: bool) -> None:
         head, ids = self.head, set()
         for document in documents:
             check_dimension(document, head.dimension or documents[0].dimension)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tachiomdb.index.byte_vectors import ByteVectors, Targets, mean_by_label, squared_norms
 from tachiomdb.index.pq import Codebook, normalise
-from tachiomdb.index.rows import Rows, Targets, mean_by_label, squared_norms
 from tachiomdb.index.tac import NO_TOKEN, Vocabulary
 from tachiomdb.kernels.compiled import add_residuals
 from tachiomdb.kernels.layout import LENGTH_BITS
@@ -18,17 +18,17 @@ MAX_CENTROIDS = 1 << 32 - LENGTH_BITS
 class Codes:
     """Consecutive tokens. Centroid numbers past the trained ones count into `side`."""
 
-    entries: np.ndarray  # uint32 [n]: centroid << 8 | length
+    tags: np.ndarray  # uint32 [n]: centroid << 8 | length
     codes: np.ndarray  # uint8 [n, subspaces]
-    side: Rows
+    side: ByteVectors
 
     def with_side_from(self, trained: int, first: int) -> "Codes":
         """Keep only the side centroids in use, and number them from `first`."""
-        at = np.flatnonzero(self.entries >= trained << LENGTH_BITS)
-        used, numbers = np.unique(self.entries[at] >> LENGTH_BITS, return_inverse=True)
-        entries = self.entries.copy()
-        entries[at] = (first + numbers) << LENGTH_BITS | entries[at] & LENGTH_STEPS
-        return Codes(entries, self.codes, self.side[used - trained])
+        at = np.flatnonzero(self.tags >= trained << LENGTH_BITS)
+        used, numbers = np.unique(self.tags[at] >> LENGTH_BITS, return_inverse=True)
+        tags = self.tags.copy()
+        tags[at] = (first + numbers) << LENGTH_BITS | tags[at] & LENGTH_STEPS
+        return Codes(tags, self.codes, self.side[used - trained])
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Coder:
         labels = self.centroids.assign(vectors, self.vocabulary.route(vectors, tokens))
         residuals = self.centroids.decode(np.maximum(labels, 0))
         np.subtract(vectors, residuals, out=residuals)
-        side: list[Rows] = []
+        side: list[ByteVectors] = []
 
         def add_side(members: np.ndarray, numbers: np.ndarray, centroids: np.ndarray) -> None:
-            labels[members] = self.centroids.rows.length + sum(map(len, side)) + numbers
-            side.append(Rows.quantise(centroids))
+            labels[members] = self.centroids.vectors.length + sum(map(len, side)) + numbers
+            side.append(ByteVectors.quantise(centroids))
             residuals[members] = vectors[members] - side[-1].decode(numbers)
 
         new_words = np.flatnonzero((labels < 0) & (tokens != NO_TOKEN))
@@ -60,25 +60,25 @@ class Coder:
         add_side(strays, np.arange(len(strays)), vectors[strays])
 
         steps = np.rint(normalise(residuals) * (LENGTH_STEPS / self.longest_residual))
-        entries = labels << LENGTH_BITS | np.minimum(steps, LENGTH_STEPS).astype(np.int64)
-        joined = Rows.join(side, vectors.shape[1])
-        return Codes(entries.astype(np.uint32), self.codebook.encode(residuals), joined)
+        tags = labels << LENGTH_BITS | np.minimum(steps, LENGTH_STEPS).astype(np.int64)
+        joined = ByteVectors.join(side, vectors.shape[1])
+        return Codes(tags.astype(np.uint32), self.codebook.encode(residuals), joined)
 
     def decode(self, coded: Codes) -> np.ndarray:
         """The vectors float32 [n, width] that the codes stand for."""
         labels, trained = (
-            (coded.entries >> LENGTH_BITS).astype(np.int64),
-            self.centroids.rows.length,
+            (coded.tags >> LENGTH_BITS).astype(np.int64),
+            self.centroids.vectors.length,
         )
         vectors = self.centroids.decode(np.minimum(labels, trained - 1))
         aside = np.flatnonzero(labels >= trained)
         vectors[aside] = coded.side.decode(labels[aside] - trained)
         vectors += self.mean
-        lengths = (coded.entries & LENGTH_STEPS) * (self.longest_residual / LENGTH_STEPS)
+        lengths = (coded.tags & LENGTH_STEPS) * (self.longest_residual / LENGTH_STEPS)
         add_residuals(self.codebook.codes, coded.codes, lengths.astype(np.float32), vectors)
         return vectors
 
 
-def largest_norm(rows: Rows) -> float:
+def largest_norm(rows: ByteVectors) -> float:
     """The length of the longest row, or zero if there is none."""
     return float(np.sqrt(squared_norms(rows.decode()).max(initial=0)))

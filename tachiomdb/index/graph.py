@@ -5,7 +5,7 @@ from importlib import import_module
 
 import numpy as np
 
-from tachiomdb.index.rows import Rows, squared_norms
+from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
@@ -13,7 +13,7 @@ from tachiomdb.kernels.layout import LANES, Capacity, Centroids, empty_query, em
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
 EF_CONSTRUCTION = 100
-MOST_ENTRIES = 256
+MOST_ENTRY_POINTS = 256
 _BATCH = 2048
 _CHECKED_BEAM = 8
 
@@ -21,10 +21,10 @@ _CHECKED_BEAM = 8
 @dataclass(frozen=True)
 class Graph:
     neighbours: np.ndarray  # uint32 [centroids, 2 * LINKS]; a spare place holds the node itself
-    entries: np.ndarray  # uint32 [*], sorted
+    entry_points: np.ndarray  # uint32 [*], sorted
 
 
-def _build_with_hnswlib(centroids: Rows, norm: float, workers: Workers) -> Graph:
+def _build_with_hnswlib(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     with COMPILER_LOCK:  # a fork waits for this lock, so no child inherits half an import
         hnswlib = import_module("hnswlib")
     count, width = centroids.values.shape
@@ -45,11 +45,13 @@ def _build_with_hnswlib(centroids: Rows, norm: float, workers: Workers) -> Graph
     neighbours[labels] = labels[np.where(used, links[:, 1:], np.arange(count)[:, None])]
     # Scoring a whole upper layer in all lanes is cheaper than descending once per query token.
     levels = state["element_levels"][:count]
-    highest = np.argsort(-levels, kind="stable")[: min(MOST_ENTRIES, count // LINKS + 1)]
+    highest = np.argsort(-levels, kind="stable")[: min(MOST_ENTRY_POINTS, count // LINKS + 1)]
     return Graph(neighbours, np.sort(labels[highest]).astype(np.uint32))
 
 
-def _missed_by_walk(centroids: Rows, graph: Graph, norm: float, workers: Workers) -> np.ndarray:
+def _missed_by_walk(
+    centroids: ByteVectors, graph: Graph, norm: float, workers: Workers
+) -> np.ndarray:
     """The centroids int64 [*] that belong among their own best matches, yet are not reached."""
     count, width = centroids.values.shape
     none = centroids[:0]
@@ -59,7 +61,7 @@ def _missed_by_walk(centroids: Rows, graph: Graph, norm: float, workers: Workers
         none.paged,
         none.scales,
         paged(graph.neighbours),
-        graph.entries,
+        graph.entry_points,
         norm,
     )
 
@@ -84,11 +86,11 @@ def _missed_by_walk(centroids: Rows, graph: Graph, norm: float, workers: Workers
     return np.concatenate(missed)
 
 
-def build_graph(centroids: Rows, norm: float, workers: Workers) -> Graph:
+def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     """`norm` is at least the largest centroid's.
 
     HNSW loses outliers, which here are rare words. Every walk starts from those as well.
     """
     graph = _build_with_hnswlib(centroids, norm, workers)
     missed = _missed_by_walk(centroids, graph, norm, workers)
-    return Graph(graph.neighbours, np.union1d(graph.entries, missed).astype(np.uint32))
+    return Graph(graph.neighbours, np.union1d(graph.entry_points, missed).astype(np.uint32))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.index.rows import starts_of
+from tachiomdb.index.byte_vectors import starts_of
 from tachiomdb.kernels.compiled import fit_groups
 from tachiomdb.kernels.layout import empty_fitting, empty_query
 
@@ -21,8 +21,8 @@ def kmeans(vectors: np.ndarray, sizes: np.ndarray, wanted: np.ndarray, seed: int
     vectors float32 [n, width] lie in consecutive groups of sizes int64 [groups], none empty.
     """
     wanted, width = np.minimum(wanted, sizes), vectors.shape[1]
-    firsts, luck = starts_of(wanted), np.random.default_rng(seed).exponential(size=sizes.max())
-    space = empty_fitting(int(wanted.max()), width, 1 / (luck + 1e-12))
+    firsts, jitter = starts_of(wanted), np.random.default_rng(seed).exponential(size=sizes.max())
+    space = empty_fitting(int(wanted.max()), width, 1 / (jitter + 1e-12))
     centroids, radii = np.zeros((firsts[-1], width), np.float32), np.empty(firsts[-1], np.float32)
     fit_groups(vectors, starts_of(sizes), firsts, empty_query(1, width), space, centroids, radii)
     used = radii >= 0

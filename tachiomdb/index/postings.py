@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tachiomdb.index.rows import starts_of
+from tachiomdb.index.byte_vectors import starts_of
 from tachiomdb.kernels.layout import DOCUMENT_BITS, LENGTH_BITS
 
 
@@ -17,13 +17,13 @@ class Postings:
     shift: int
 
 
-def document_pairs(entries: np.ndarray, lengths: np.ndarray, first: int) -> np.ndarray:
+def document_pairs(tags: np.ndarray, lengths: np.ndarray, first: int) -> np.ndarray:
     """The distinct centroid << 16 | document int64 [*] of documents numbered from `first`.
 
-    entries uint32 [tokens] belong to consecutive documents of lengths int64 [documents].
+    tags uint32 [tokens] belong to consecutive documents of lengths int64 [documents].
     """
     documents = np.repeat(np.arange(first, first + len(lengths)), lengths)
-    pairs = np.sort((entries >> LENGTH_BITS).astype(np.int64) << DOCUMENT_BITS | documents)
+    pairs = np.sort((tags >> LENGTH_BITS).astype(np.int64) << DOCUMENT_BITS | documents)
     return pairs[np.diff(pairs, prepend=-1) != 0]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tachiomdb.index.rows import mean_by_label, squared_norms
+from tachiomdb.index.byte_vectors import mean_by_label, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels import compiled
 from tachiomdb.kernels.layout import CODES, WORD, Paged, empty_query, paged

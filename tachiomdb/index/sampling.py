@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tachiomdb.index.rows import Rows
+from tachiomdb.index.byte_vectors import ByteVectors
 
 # The sample is at most this large, until a thirty-second of the collection is more.
 SAMPLE_VECTORS, SAMPLE_BYTES = 12_000_000, 1536 << 20
@@ -12,7 +12,7 @@ SAMPLE_VECTORS, SAMPLE_BYTES = 12_000_000, 1536 << 20
 
 @dataclass(frozen=True)
 class Sample:
-    rows: Rows
+    vectors: ByteVectors
     tokens: np.ndarray  # int64 [n]
     weights: np.ndarray  # float32 [n], how many of the collection's vectors each stands for
 

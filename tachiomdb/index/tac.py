@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tachiomdb.index import allocation
+from tachiomdb.index.byte_vectors import ByteVectors, order_by, squared_norms, starts_of
 from tachiomdb.index.kmeans import Clusters, kmeans
-from tachiomdb.index.rows import Rows, order_by, squared_norms, starts_of
 from tachiomdb.index.sampling import Sample, stand_in_size
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.kernels.compiled import add_moments
@@ -28,7 +28,7 @@ class Vocabulary:
 
     tokens: np.ndarray  # int64 [known], sorted
     groups: np.ndarray  # int64 [known + 1]: a group, POOLED or UNSEEN; the last for other tokens
-    routers: Rows  # the centred mean of each stand-in token
+    routers: ByteVectors  # the centred mean of each stand-in token
 
     def look_up(self, tokens: np.ndarray) -> np.ndarray:
         """The group int64 [n], POOLED or UNSEEN, of tokens int64 [n]."""
@@ -50,7 +50,7 @@ class Vocabulary:
 class Clustering:
     mean: np.ndarray  # float32 [width], taken off every vector and centroid
     vocabulary: Vocabulary
-    centroids: Rows
+    centroids: ByteVectors
     radii: np.ndarray  # float32 [centroids], the mean length of their residuals
     starts: np.ndarray  # int64 [groups + 1], each group's centroids
 
@@ -60,10 +60,10 @@ def _batches(count: int, width: int) -> Iterator[np.ndarray]:
     return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def _moments(rows: Rows, mean: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+def _moments(stored: ByteVectors, mean: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """Each label's sum, sum of squared norms and count, float64 [count, width + 2]."""
     moments = np.zeros((count, len(mean) + 2))
-    add_moments(rows.paged, rows.scales, mean, labels, np.empty_like(mean), moments)
+    add_moments(stored.paged, stored.scales, mean, labels, np.empty_like(mean), moments)
     return moments
 
 
@@ -78,19 +78,21 @@ def _ids_are_useful(sample: Sample, mean: np.ndarray, labels: np.ndarray, count:
     vectors, kinds = np.count_nonzero(named), count - (not named.all())
     if vectors == kinds:
         return True
-    moments = _moments(sample.rows, mean, np.where(named, labels, -1), count)
+    moments = _moments(sample.vectors, mean, np.where(named, labels, -1), count)
     within, overall = _scatter(moments).sum(), _scatter(moments.sum(axis=0))
     return bool(within / (vectors - kinds) <= _USELESS * overall / (vectors - 1))
 
 
-def _train_routers(sample: Sample, mean: np.ndarray, members: np.ndarray) -> Rows:
+def _train_routers(sample: Sample, mean: np.ndarray, members: np.ndarray) -> ByteVectors:
     """Stand-in tokens for the sample's vectors members int64 [n], by a coarse k-means."""
     if not len(members):
-        return Rows.join([], len(mean))
+        return ByteVectors.join([], len(mean))
     wanted = int(np.ceil(sample.weights[members].sum() / stand_in_size(sample.weights.sum())))
     picks = np.random.default_rng(0).permutation(members)[: wanted * _VECTORS_PER_ROUTER]
-    vectors = sample.rows.decode(picks) - mean
-    return Rows.quantise(kmeans(vectors, np.array([len(picks)]), np.array([wanted]), 0).centroids)
+    vectors = sample.vectors.decode(picks) - mean
+    return ByteVectors.quantise(
+        kmeans(vectors, np.array([len(picks)]), np.array([wanted]), 0).centroids
+    )
 
 
 def _learn_vocabulary(sample: Sample, mean: np.ndarray) -> Vocabulary:
@@ -126,9 +128,9 @@ def _allocate(counts: np.ndarray, spreads: np.ndarray, stand_ins: int) -> np.nda
 
 
 def cluster(sample: Sample, workers: Workers) -> Clustering:
-    rows, width = sample.rows, sample.rows.values.shape[1]
-    spaced = np.arange(0, len(rows), max(1, len(rows) * width // BATCH_VALUES))
-    mean = np.average(rows.decode(spaced), 0, sample.weights[spaced].astype(np.float64))
+    stored, width = sample.vectors, sample.vectors.values.shape[1]
+    spaced = np.arange(0, len(stored), max(1, len(stored) * width // BATCH_VALUES))
+    mean = np.average(stored.decode(spaced), 0, sample.weights[spaced].astype(np.float64))
     mean = mean.astype(np.float32)
     vocabulary = _learn_vocabulary(sample, mean)
     stand_ins = len(vocabulary.routers)
@@ -137,17 +139,17 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
     def route(picks: np.ndarray) -> np.ndarray:
         if not stand_ins:
             return vocabulary.look_up(sample.tokens[picks])
-        return vocabulary.route(rows.decode(picks) - mean, sample.tokens[picks])
+        return vocabulary.route(stored.decode(picks) - mean, sample.tokens[picks])
 
     routed = []
-    for part in workers.map(route, _batches(len(rows), width)):
+    for part in workers.map(route, _batches(len(stored), width)):
         routed.append(part)
-        workers.report("clustering", 0, len(rows))
+        workers.report("clustering", 0, len(stored))
     groups = np.concatenate(routed)
     order = order_by(groups)
     sizes = np.bincount(groups[order], minlength=count)
     counts = np.bincount(groups[order], sample.weights[order], minlength=count)
-    spreads = _scatter(_moments(rows, mean, groups, count)) / sizes.clip(1)
+    spreads = _scatter(_moments(stored, mean, groups, count)) / sizes.clip(1)
     wanted = _allocate(counts, spreads, stand_ins)
     starts = starts_of(sizes)
 
@@ -157,7 +159,7 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
             others = len(picks) - taken[-1]
             spaced = others + np.arange(most) * taken[-1] // most
             picks, taken = np.append(picks[:others], picks[spaced]), np.append(taken[:-1], most)
-        vectors = rows.decode(picks)
+        vectors = stored.decode(picks)
         vectors -= mean
         return kmeans(vectors, taken, wanted[batch], int(batch[0]))
 
@@ -167,7 +169,7 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
     idle = np.flatnonzero(sizes == 0)
     parts, radii, owners = [vocabulary.routers[idle]], [np.zeros(len(idle), np.float32)], [idle]
     for clusters, batch in zip(workers.map(fit, batches), batches, strict=True):
-        parts.append(Rows.quantise(clusters.centroids))
+        parts.append(ByteVectors.quantise(clusters.centroids))
         radii.append(clusters.radii)
         owners.append(np.repeat(batch, clusters.counts))
         workers.report("clustering", int(starts[batch[-1] + 1]), len(order))
@@ -175,7 +177,7 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
     return Clustering(
         mean,
         vocabulary,
-        Rows.join(parts, width)[by_group],
+        ByteVectors.join(parts, width)[by_group],
         np.concatenate(radii)[by_group],
         starts_of(np.bincount(np.concatenate(owners))),
     )

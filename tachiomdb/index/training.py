@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tachiomdb.index import pq, tac
+from tachiomdb.index.byte_vectors import squared_norms
 from tachiomdb.index.graph import Graph, build_graph
-from tachiomdb.index.rows import squared_norms
 from tachiomdb.index.sampling import Sample
 from tachiomdb.index.workers import Workers
 
@@ -27,9 +27,9 @@ class Trained:
 def train(sample: Sample, workers: Workers) -> Trained:
     clustering = tac.cluster(sample, workers)
     targets = clustering.centroids.as_targets(clustering.starts)
-    picks = np.random.default_rng(0).permutation(len(sample.rows))
+    picks = np.random.default_rng(0).permutation(len(sample.vectors))
     picks = picks[: pq.sample_size(len(clustering.mean))]
-    vectors = sample.rows.decode(picks)
+    vectors = sample.vectors.decode(picks)
     noise = max(_NOISE * float(np.sqrt(np.median(squared_norms(vectors)))), 1e-16)
     vectors -= clustering.mean
     labels = targets.assign(vectors, clustering.vocabulary.route(vectors, sample.tokens[picks]))

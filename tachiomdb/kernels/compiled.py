@@ -3,8 +3,8 @@
 from tachiomdb.kernels.jit.loader import Kernel
 
 plain_peak = Kernel("simd.quantise", "plain_peak", brief=True)
-quantise_rows = Kernel("simd.quantise", "quantise_rows")
-decode_rows = Kernel("build.nearest", "decode_rows")
+quantise = Kernel("simd.quantise", "quantise")
+decode_picks = Kernel("build.nearest", "decode_picks")
 assign = Kernel("build.nearest", "assign")
 add_by_label = Kernel("build.nearest", "add_by_label")
 fit_groups = Kernel("build.kmeans", "fit_groups")

@@ -8,7 +8,7 @@ LANES = 32  # query tokens in a block
 WORD = 4  # dimensions in a word, and in a PQ subspace
 CODES = 256  # in each subspace
 ONE = 16000  # the largest possible score in an int16 lane, leaving room for rounding
-LENGTH_BITS = 8  # a token's entry is centroid << 8 | residual length
+LENGTH_BITS = 8  # a token's tag is centroid << 8 | residual length
 DOCUMENT_BITS = 16  # a posting is the centroid's bits below its bucket << 16 | document
 MAX_BEAM = 1024
 LOW_HALF = 0xFFFFFFFF
@@ -22,7 +22,7 @@ SEGMENT = np.dtype(
         ("first_document", np.int64),  # a multiple of 32
         ("documents", np.int64),
         ("rows", np.int64),  # -> int64 [documents]
-        ("places", np.int64),  # -> int32 [documents, 4]: chunk, entries at, codes at, tokens
+        ("places", np.int64),  # -> int32 [documents, 4]: chunk, tags at, codes at, tokens
         ("chunks", np.int64),  # -> int64 [chunk_count], zero until a chunk is verified
         ("chunk_count", np.int64),
         ("buckets", np.int64),  # -> uint32 [bucket_count + 1], starts in the postings
@@ -68,8 +68,8 @@ class Query(NamedTuple):
     blocks: np.ndarray  # int32 [blocks, width / 4 + 2, 32]
     norms: np.ndarray  # float32 [blocks, 32], zero in unused lanes
     tokens: np.ndarray  # int64 [blocks * 32], counting up
-    picks: np.ndarray  # int32 [blocks, 32], the best rows of the document last scored
-    row: np.ndarray  # float32 [width], working space
+    picks: np.ndarray  # int32 [blocks, 32], the best vectors of the document last scored
+    vector: np.ndarray  # float32 [width], working space
 
 
 def empty_query(blocks: int, width: int) -> Query:
@@ -83,15 +83,24 @@ def empty_query(blocks: int, width: int) -> Query:
     )
 
 
+class Targets(NamedTuple):
+    """8-bit vectors in consecutive groups, to which other vectors are assigned."""
+
+    stored: Paged  # uint8 [targets, width]
+    scales: np.ndarray  # float32 [targets]
+    penalties: np.ndarray  # float32 [targets], half the squared norms
+    starts: np.ndarray  # int64 [groups + 1]
+
+
 class Centroids(NamedTuple):
     """Numbered from 0: the trained centroids, then the side table. All are centred."""
 
-    rows: Paged  # uint8 [trained, width]
+    vectors: Paged  # uint8 [trained, width]
     scales: np.ndarray  # float32 [trained]
-    side_rows: Paged  # uint8 [side, width]
+    side_vectors: Paged  # uint8 [side, width]
     side_scales: np.ndarray  # float32 [side]
     neighbours: Paged  # uint32 [trained, degree]
-    entries: np.ndarray  # uint32 [*], where the walk starts
+    entry_points: np.ndarray  # uint32 [*], where the walk starts
     largest_norm: float
 
 
@@ -103,7 +112,7 @@ class Index(NamedTuple):
     usual_radius: float  # one that few exceed
     codebook: Paged
     longest_code: float
-    length_step: float  # a residual's length per unit of its entry's low byte
+    length_step: float  # a residual's length per unit of its tag's low byte
     segments: np.ndarray  # SEGMENT [*]
     documents: int  # the end of the last segment's numbers, a multiple of 32
 
@@ -152,7 +161,7 @@ class Scratch(NamedTuple):
     keys: np.ndarray  # int64 [documents]
     refined: np.ndarray  # float64 [documents], by position among the candidates
     changes: np.ndarray  # int64 [documents], the positions at which the top changed
-    hopeful: np.ndarray  # uint32 [tokens of the longest document + 1]
+    contenders: np.ndarray  # uint32 [tokens of the longest document + 1]
     heap: np.ndarray  # float64 [documents]
     rows: np.ndarray  # int64 [documents], the result
     estimates: np.ndarray  # float64 [documents], the result
@@ -185,7 +194,7 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
         keys=np.zeros(documents, np.int64),
         refined=np.zeros(documents, np.float64),
         changes=np.zeros(documents, np.int64),
-        hopeful=np.zeros(longest + 1, np.uint32),
+        contenders=np.zeros(longest + 1, np.uint32),
         heap=np.zeros(documents, np.float64),
         rows=np.zeros(documents, np.int64),
         estimates=np.zeros(documents, np.float64),
@@ -195,31 +204,31 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
 class Fitting(NamedTuple):
     """Working space for the k-means of one group at a time."""
 
-    luck: np.ndarray  # float64 [vectors], random factors on how badly each is served
+    jitter: np.ndarray  # float64 [vectors], random factors on how badly each is served
     needs: np.ndarray  # float64 [vectors]
     labels: np.ndarray  # int64 [vectors]
     blocks: np.ndarray  # int32 [vectors / 32, width / 4 + 2, 32]
     sums: np.ndarray  # float64 [centroids, width]
     members: np.ndarray  # int64 [centroids]
     heap: np.ndarray  # float64 [centroids]
-    rows: np.ndarray  # uint8 [centroids, width]
-    address: np.ndarray  # int64 [1], of the rows
+    quantised: np.ndarray  # uint8 [centroids, width]
+    address: np.ndarray  # int64 [1], of `quantised`
     scales: np.ndarray  # float32 [centroids]
     penalties: np.ndarray  # float32 [centroids], half the squared norms
 
 
-def empty_fitting(centroids: int, width: int, luck: np.ndarray) -> Fitting:
-    rows = aligned_zeros((centroids, width), np.uint8)
+def empty_fitting(centroids: int, width: int, jitter: np.ndarray) -> Fitting:
+    quantised = aligned_zeros((centroids, width), np.uint8)
     return Fitting(
-        luck=luck,
-        needs=np.empty(len(luck)),
-        labels=np.empty(len(luck), np.int64),
-        blocks=aligned_zeros((-(-len(luck) // LANES), width // WORD + 2, LANES), np.int32),
+        jitter=jitter,
+        needs=np.empty(len(jitter)),
+        labels=np.empty(len(jitter), np.int64),
+        blocks=aligned_zeros((-(-len(jitter) // LANES), width // WORD + 2, LANES), np.int32),
         sums=np.empty((centroids, width)),
         members=np.empty(centroids, np.int64),
         heap=np.empty(centroids),
-        rows=rows,
-        address=paged(rows).addresses,
+        quantised=quantised,
+        address=paged(quantised).addresses,
         scales=np.empty(centroids, np.float32),
         penalties=np.empty(centroids, np.float32),
     )

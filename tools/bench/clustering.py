@@ -13,7 +13,7 @@ from measuring import Workload, compile_kernels, folder_argument, one_core, sear
 
 import tachiomdb
 from tachiomdb.index import tac
-from tachiomdb.index.rows import Rows, squared_norms
+from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
 from tachiomdb.index.sampling import Sample
 from tachiomdb.index.workers import Workers
 
@@ -26,8 +26,10 @@ def batches(count: int) -> list[slice]:
 
 def our_tac(vectors: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From float16 vectors to centroids and each vector's own, as the reference goes."""
-    parts = [Rows.quantise(vectors[span].astype(np.float32)) for span in batches(len(vectors))]
-    rows = Rows.join(parts, vectors.shape[1])
+    parts = [
+        ByteVectors.quantise(vectors[span].astype(np.float32)) for span in batches(len(vectors))
+    ]
+    rows = ByteVectors.join(parts, vectors.shape[1])
     found = tac.cluster(Sample(rows, tokens, np.ones(len(tokens), np.float32)), Workers())
     targets, labels = found.centroids.as_targets(found.starts), []
     for span in batches(len(vectors)):
@@ -62,8 +64,8 @@ def with_faiss(vectors: np.ndarray, budget: int) -> tac.Clustering:
     )
     radii = np.bincount(labels, np.sqrt(squares.clip(0)), budget) / sizes.clip(1)
     pooled = np.array([tac.POOLED, tac.POOLED])
-    vocabulary = tac.Vocabulary(np.array([tac.NO_TOKEN]), pooled, Rows.quantise(floats[:1]))
-    centroids = Rows.quantise(kmeans.centroids - mean)
+    vocabulary = tac.Vocabulary(np.array([tac.NO_TOKEN]), pooled, ByteVectors.quantise(floats[:1]))
+    centroids = ByteVectors.quantise(kmeans.centroids - mean)
     return tac.Clustering(
         mean, vocabulary, centroids, radii.astype(np.float32), np.array([0, budget])
     )

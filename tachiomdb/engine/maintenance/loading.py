@@ -15,7 +15,7 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
     stored = size = 0
 
     def store(writer: Writer) -> None:
-        writer.add(batch, replace=True)
+        writer.insert(batch, replace=True)
         writer.head.mark_sealed()  # a re-clustering may follow, which would undo a seal's work
 
     try:

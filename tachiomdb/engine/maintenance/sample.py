@@ -10,7 +10,7 @@ import numpy as np
 from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.errors import OperationalError
-from tachiomdb.index.rows import Rows, padded_width
+from tachiomdb.index.byte_vectors import ByteVectors, padded_width
 from tachiomdb.index.sampling import Sample, sampling_rates
 from tachiomdb.index.training import Trained, train
 from tachiomdb.index.workers import Workers
@@ -63,7 +63,7 @@ def _draw(
         distinct, labels = np.unique(to_tokens(batch.copies), return_inverse=True)
         labels = np.searchsorted(known, distinct)[labels]
         picks = np.flatnonzero(rng.random(len(labels)) < rates[labels])
-        drawn = Rows.quantise(to_floats(batch.copies, picks))
+        drawn = ByteVectors.quantise(to_floats(batch.copies, picks))
         spill.write(drawn.values.data)
         scales.append(drawn.scales)
         kinds.append(labels[picks])
@@ -72,7 +72,7 @@ def _draw(
     spill.flush()
     values = np.asarray(np.memmap(spill, np.uint8, "r", shape=(len(labels), width)))
     weights = (1 / rates).astype(np.float32)
-    return Sample(Rows(values, np.concatenate(scales)), known[labels], weights[labels])
+    return Sample(ByteVectors(values, np.concatenate(scales)), known[labels], weights[labels])
 
 
 def train_on(read: Read, folder: str, workers: Workers) -> Trained | None:

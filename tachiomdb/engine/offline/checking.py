@@ -12,7 +12,7 @@ from tachiomdb.engine.sessions import in_one_state
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.guards import waiting_up_to
 from tachiomdb.index import postings
-from tachiomdb.index.rows import padded_width
+from tachiomdb.index.byte_vectors import padded_width
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.kernels.layout import LENGTH_BITS
 from tachiomdb.storage import fields, files, liveness, records
@@ -44,12 +44,14 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
 def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
     generation = Generation(snapshot.txn, info.part)
     centroids, what = generation.coder.centroids, f"generation {info.part}"
-    sizes = {centroids.rows.length, len(centroids.scales), generation.neighbours.length}
+    sizes = {centroids.vectors.length, len(centroids.scales), generation.neighbours.length}
     sizes |= {len(generation.radii), centroids.starts[-1]}
     _require(sizes == {info.centroids}, f"{what} has arrays of different lengths")
-    _require(centroids.rows.stride == padded_width(snapshot.head.dimension), f"{what} is misshapen")
+    _require(
+        centroids.vectors.stride == padded_width(snapshot.head.dimension), f"{what} is misshapen"
+    )
     links = generation.part.copy_paged(snapshot.txn, "graph", generation.neighbours, np.uint32)
-    highest = max(links.max(), generation.entries.max())
+    highest = max(links.max(), generation.entry_points.max())
     _require(highest < info.centroids, f"the graph of {what} leads to no centroid")
 
 
@@ -120,8 +122,8 @@ class _Check:
         while done < len(rows):
             most = BATCH_VALUES // segment.side.values.shape[1]
             _, lengths, codes = segment.read_codes(snapshot.txn, rows[done:], most)
-            _require(codes.entries.max() >> LENGTH_BITS < centroids, f"{what} names no centroid")
-            pairs.append(postings.document_pairs(codes.entries, lengths, done))
+            _require(codes.tags.max() >> LENGTH_BITS < centroids, f"{what} names no centroid")
+            pairs.append(postings.document_pairs(codes.tags, lengths, done))
             done += len(lengths)
         due, stored = postings.invert(np.concatenate(pairs), centroids), segment.lists(snapshot.txn)
         same = all(map(np.array_equal, vars(due).values(), vars(stored).values()))

@@ -16,7 +16,7 @@ from tachiomdb.engine.sessions import in_one_state
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.errors import DataError, OperationalError
 from tachiomdb.guards import always, waiting_up_to
-from tachiomdb.index.rows import padded_width
+from tachiomdb.index.byte_vectors import padded_width
 from tachiomdb.index.sampling import sample_size
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.layout import WORD

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tachiomdb.index.byte_vectors import ByteVectors, Targets
 from tachiomdb.index.coding import Coder
 from tachiomdb.index.pq import Codebook
-from tachiomdb.index.rows import Rows, Targets
 from tachiomdb.index.tac import Vocabulary
 from tachiomdb.index.training import Trained
 from tachiomdb.storage.parts import PartReader, PartWriter
@@ -27,7 +27,7 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
             "tokens": vocabulary.tokens,
             "groups": vocabulary.groups,
             "routers": [vocabulary.routers.values, vocabulary.routers.scales],
-            "entries": trained.graph.entries,
+            "entries": trained.graph.entry_points,
             "code_penalties": Codebook.of(trained.codes).penalties,
             "largest_norm": trained.largest_norm,
             "longest_residual": trained.longest_residual,
@@ -44,12 +44,12 @@ class Generation:
         centroids, self.neighbours, codes = (
             part.read_paged(txn, name, summary[name]) for name in ("centroids", "graph", "codebook")
         )
-        self.entries, self.radii = summary["entries"], summary["radii"]
+        self.entry_points, self.radii = summary["entries"], summary["radii"]
         self.usual_radius: float = summary["usual_radius"]
         self.largest_norm: float = summary["largest_norm"]
         self.coder = Coder(
             summary["mean"],
-            Vocabulary(summary["tokens"], summary["groups"], Rows(*summary["routers"])),
+            Vocabulary(summary["tokens"], summary["groups"], ByteVectors(*summary["routers"])),
             Targets(centroids, summary["scales"], summary["penalties"], summary["starts"], part),
             Codebook(codes, summary["code_penalties"], part),
             summary["longest_residual"],

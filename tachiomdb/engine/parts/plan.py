@@ -6,8 +6,8 @@ import numpy as np
 
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.segment import Segment
+from tachiomdb.index.byte_vectors import ByteVectors, starts_of
 from tachiomdb.index.coding import LENGTH_STEPS
-from tachiomdb.index.rows import Rows, starts_of
 from tachiomdb.kernels.layout import LANES, LOW_HALF, SEGMENT, Capacity, Centroids, Index
 from tachiomdb.storage.transaction import Transaction
 
@@ -17,17 +17,19 @@ class Plan:
         coder = generation.coder
         self._generation = generation  # keeps what `index` points to alive, as do the next two
         self._segments = segments
-        self._side = side = Rows.join([segment.side for segment in segments], len(coder.mean))
+        self._side = side = ByteVectors.join(
+            [segment.side for segment in segments], len(coder.mean)
+        )
         self._firsts = starts_of(np.array([-(-len(s.rows) // LANES) * LANES for s in segments]))
         first_sides = starts_of(np.array([len(segment.side) for segment in segments]))
         records = list(map(Segment.describe, segments, self._firsts, first_sides))
         centroids = Centroids(
-            coder.centroids.rows,
+            coder.centroids.vectors,
             coder.centroids.scales,
             side.paged,
             side.scales,
             generation.neighbours,
-            generation.entries,
+            generation.entry_points,
             max(generation.largest_norm, *(segment.side_norm for segment in segments)),
         )
         self.index = Index(
@@ -42,7 +44,7 @@ class Plan:
         )
         self.mean_length = sum(s.tokens for s in segments) // sum(len(s.rows) for s in segments)
         self.capacity = Capacity(
-            centroids.rows.length + len(side),
+            centroids.vectors.length + len(side),
             self.index.documents,
             max(segment.longest for segment in segments),
         )

@@ -1,6 +1,6 @@
 """A segment on disk: inverted lists, a side table, and chunks of whole documents' codes.
 
-A chunk is its tokens' PQ codes uint8 [tokens, subspaces], then their entries uint32 [tokens].
+A chunk is its tokens' PQ codes uint8 [tokens, subspaces], then their tags uint32 [tokens].
 """
 
 from itertools import pairwise
@@ -10,14 +10,14 @@ import numpy as np
 
 from tachiomdb.errors import OperationalError
 from tachiomdb.index import postings
+from tachiomdb.index.byte_vectors import ByteVectors, starts_of
 from tachiomdb.index.coding import MAX_CENTROIDS, Codes, largest_norm
-from tachiomdb.index.rows import Rows, starts_of
 from tachiomdb.kernels.layout import WORD
 from tachiomdb.storage import parts
 from tachiomdb.storage.parts import PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
-_CHUNK, _ENTRIES_AT, _CODES_AT, _TOKENS = range(4)
+_CHUNK, _TAGS_AT, _CODES_AT, _TOKENS = range(4)
 _CHUNK_COST = 128  # about the bytes of its key and address, so that small chunks do not win
 
 
@@ -33,45 +33,45 @@ class SegmentWriter:
         self.documents = self.tokens = self.side_centroids = 0
         self._rows: list[np.ndarray] = []
         self._pairs: list[np.ndarray] = []
-        self._side: list[Rows] = []
+        self._side: list[ByteVectors] = []
         self._places: list[np.ndarray] = []
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []  # documents of the next chunk
         self._waiting_bytes = 0
 
-    def add(self, coded: CodedRows) -> None:
+    def append(self, coded: CodedRows) -> None:
         codes = coded.codes.with_side_from(self._trained, self._trained + self.side_centroids)
         self._rows.append(coded.rows)
         self._side.append(codes.side)
-        self._pairs.append(postings.document_pairs(codes.entries, coded.lengths, self.documents))
+        self._pairs.append(postings.document_pairs(codes.tags, coded.lengths, self.documents))
         self.documents += len(coded.rows)
-        self.tokens += len(codes.entries)
+        self.tokens += len(codes.tags)
         self.side_centroids += len(codes.side)
         if self._trained + self.side_centroids > MAX_CENTROIDS:
             raise OperationalError(f"the index would need more than {MAX_CENTROIDS} centroids")
         starts = starts_of(coded.lengths).tolist()
         for first, end in pairwise(starts):
-            entries, pq_codes = codes.entries[first:end], codes.codes[first:end]
-            self._waiting.append((entries, pq_codes))
-            self._waiting_bytes += entries.nbytes + pq_codes.nbytes
+            tags, pq_codes = codes.tags[first:end], codes.codes[first:end]
+            self._waiting.append((tags, pq_codes))
+            self._waiting_bytes += tags.nbytes + pq_codes.nbytes
             while self._waiting_bytes > parts.CHUNK_BYTES:
                 self._write_chunk(self._fullest_cut())
 
     def _fullest_cut(self) -> int:
         """How many of the waiting documents make the chunk that fills its pages best."""
-        sizes = np.cumsum([entries.nbytes + codes.nbytes for entries, codes in self._waiting])
+        sizes = np.cumsum([tags.nbytes + codes.nbytes for tags, codes in self._waiting])
         sizes = sizes[: max(1, np.count_nonzero(sizes <= parts.CHUNK_BYTES))]
         return int(np.argmax(sizes / (parts.disk_bytes(sizes) + _CHUNK_COST))) + 1
 
     def _write_chunk(self, count: int) -> None:
-        entries, codes = zip(*self._waiting[:count], strict=True)
-        lengths = np.array([len(document) for document in entries])
+        tags, codes = zip(*self._waiting[:count], strict=True)
+        lengths = np.array([len(document) for document in tags])
         starts, subspaces = starts_of(lengths), self._width // WORD
-        entries_at = -(-int(starts[-1]) * subspaces // 4) * 4
+        tags_at = -(-int(starts[-1]) * subspaces // 4) * 4
         places = np.empty((len(lengths), 4), np.int32)
         places[:, _CHUNK], places[:, _TOKENS] = len(self._places), lengths
-        places[:, _ENTRIES_AT] = entries_at + 4 * starts[:-1]
+        places[:, _TAGS_AT] = tags_at + 4 * starts[:-1]
         places[:, _CODES_AT] = subspaces * starts[:-1]
-        data = b"".join(codes).ljust(entries_at, b"\0") + b"".join(entries)
+        data = b"".join(codes).ljust(tags_at, b"\0") + b"".join(tags)
         self._part.write_chunk("codes", len(self._places), data)
         self._places.append(places)
         del self._waiting[:count]
@@ -81,7 +81,7 @@ class SegmentWriter:
         if self._waiting:
             self._write_chunk(len(self._waiting))
         lists = postings.invert(np.concatenate(self._pairs), self._trained + self.side_centroids)
-        side = Rows.join(self._side, self._width)
+        side = ByteVectors.join(self._side, self._width)
         self._part.write_summary(
             {
                 "postings": self._part.write_paged("postings", lists.values),
@@ -106,7 +106,7 @@ class Segment:
         self._places = summary["places"]
         self._chunks = np.zeros(self._places[-1, _CHUNK] + 1, np.int64)
         self.rows: np.ndarray = summary["rows"]
-        self.side = Rows(*summary["side"])
+        self.side = ByteVectors(*summary["side"])
         self.side_norm: float = summary["side_norm"]
         self.lengths: np.ndarray = self._places[:, _TOKENS]
         self.tokens, self.longest = int(self.lengths.sum()), int(self.lengths.max())
@@ -147,12 +147,12 @@ class Segment:
         places = places[: np.searchsorted(places[:, _TOKENS].cumsum(), most_tokens) + 1]
         numbers = set(places[:, _CHUNK].tolist())
         chunks = {number: self._part.read_chunk(txn, "codes", number) for number in numbers}
-        subspaces, entries, codes = self.side.values.shape[1] // WORD, [], []
-        for chunk, entries_at, codes_at, tokens in places.tolist():
-            entries.append(chunks[chunk][entries_at : entries_at + 4 * tokens])
+        subspaces, tags, codes = self.side.values.shape[1] // WORD, [], []
+        for chunk, tags_at, codes_at, tokens in places.tolist():
+            tags.append(chunks[chunk][tags_at : tags_at + 4 * tokens])
             codes.append(chunks[chunk][codes_at : codes_at + subspaces * tokens])
         copied = Codes(
-            np.frombuffer(b"".join(entries), np.uint32),
+            np.frombuffer(b"".join(tags), np.uint32),
             np.frombuffer(b"".join(codes), np.uint8).reshape(-1, subspaces),
             self.side,
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.index.rows import Rows, decode, padded_width
+from tachiomdb.index.byte_vectors import ByteVectors, decode, padded_width
 from tachiomdb.index.tac import NO_TOKEN
 from tachiomdb.index.workers import BATCH_VALUES
 from tachiomdb.kernels.layout import paged
@@ -24,7 +24,7 @@ def make_copy(vectors: np.ndarray, token_ids: np.ndarray | None, stored_as: Stor
     """From contiguous vectors float32 [n, dim] and token_ids int [n]."""
     vectors = pad(vectors)
     if stored_as == "int8":
-        rows = Rows.quantise(vectors)
+        rows = ByteVectors.quantise(vectors)
         return Copy(rows.values, rows.scales, token_ids)
     # A power of two keeps any length in float16's range, and float16 input exact.
     exponents = np.maximum(np.frexp(np.abs(vectors).max(axis=1))[1] - 15, -120)

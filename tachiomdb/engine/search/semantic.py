@@ -126,12 +126,12 @@ class Scorer:
             if count == SKEWED:
                 harder = method._replace(effort=_HARDER * method.effort)
                 return self._under(plan, allowed, share, _DEEPER * dials.depth, harder, 0.0)
-            dials = None if count == FUTILE else widened(dials, index.centroids.rows.length)
+            dials = None if count == FUTILE else widened(dials, index.centroids.vectors.length)
         return self._exactly(liveness.among(plan.rows(), allowed))
 
     def _shortlist(self, plan: Plan, allowed: np.ndarray, dials: Dials, scratch: Scratch) -> int:
         index, query, centroids = plan.index, self.query, plan.index.centroids
-        scan = centroids.rows.length * centroids.rows.stride <= limits.SCAN_VALUES
+        scan = centroids.vectors.length * centroids.vectors.stride <= limits.SCAN_VALUES
         unit = find_centroids(centroids, query, scan, dials.beam, dials.probes, scratch)
         self._lap("centroids", sum(scratch.counts[:, 0].tolist()))
         self._lap("gather", gather(index, query, dials.probes, unit, scratch))

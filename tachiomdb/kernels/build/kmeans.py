@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tachiomdb.kernels.build.nearest import best_rows
+from tachiomdb.kernels.build.nearest import best_vectors
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Fitting, Paged, Query
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import natural, record_address
-from tachiomdb.kernels.simd.quantise import decode_row, pack_block, quantise_rows, to_columns
+from tachiomdb.kernels.simd.quantise import decode_vector, pack_block, quantise, to_columns
 from tachiomdb.kernels.simd.ranking import offer
 
 _SEEDING_ROUNDS = 5
@@ -40,7 +40,7 @@ def _seed(vectors: np.ndarray, centroids: np.ndarray, attempt: int, space: Fitti
     for i in range(len(vectors)):
         label = space.labels[i]
         distance = _squared_distance(vectors[i], centroids[natural(label)]) if attempt else 1.0
-        needs[i] = distance * space.luck[(i + 7919 * attempt) % len(space.luck)]
+        needs[i] = distance * space.jitter[(i + 7919 * attempt) % len(space.jitter)]
         offer(heap, needs[i])
     at = 0
     for number in range(len(centroids)):
@@ -64,17 +64,17 @@ def _count_in(vector: np.ndarray, label: int, sign: int, space: Fitting) -> None
 def _reassign(vectors: np.ndarray, centroids: np.ndarray, picks: np.ndarray, space: Fitting) -> int:
     """Give each vector to its nearest centroid; return how many moved."""
     count, width = centroids.shape
-    quantise_rows(centroids, space.rows, space.scales)
+    quantise(centroids, space.quantised, space.scales)
     for number in range(count):
         squares = np.float32(0)
         for j in range(width):
-            value = np.float32(space.rows[number, j]) - np.float32(128)
+            value = np.float32(space.quantised[number, j]) - np.float32(128)
             squares += value * value
         space.penalties[number] = squares * space.scales[number] * space.scales[number] / 2
-    rows, moved = Paged(space.address, ONE_CHUNK, width, count), 0
+    stored, moved = Paged(space.address, ONE_CHUNK, width, count), 0
     for first in range(0, len(vectors), LANES):
         block = space.blocks[first // LANES]
-        best_rows(rows, space.scales, space.penalties, int64(0), count, block, picks)
+        best_vectors(stored, space.scales, space.penalties, int64(0), count, block, picks)
         for i in range(first, min(first + LANES, len(vectors))):
             old, new = space.labels[natural(i)], int64(picks[natural(i - first)])
             if new != old:
@@ -153,23 +153,23 @@ def fit_groups(
 
 @loop
 def add_moments(
-    rows: Paged,
+    stored: Paged,
     scales: np.ndarray,
     mean: np.ndarray,
     labels: np.ndarray,
-    row: np.ndarray,
+    vector: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    """Add the rows, less mean float32 [width], to moments float64 [*, width + 2] at their labels.
+    """Add the stored vectors, less mean [width], to moments [*, width + 2] at their labels.
 
-    A label's moments are its sum, its sum of squared norms, and its count. labels int64 [rows] are
-    negative for none; scales float32 [rows]; row float32 [width] is working space.
+    A label's moments are its sum, its sum of squared norms, and its count. labels [n] are negative
+    for none; scales [n]; vector [width] is working space.
     """
-    for i in range(rows.length):
+    for i in range(stored.length):
         if labels[i] >= 0:
-            decode_row(record_address(rows, i), False, scales[i], row)
+            decode_vector(record_address(stored, i), False, scales[i], vector)
             target = moments[natural(labels[i])]
-            for j in range(len(row)):
-                target[j] += row[j] - mean[j]
-            target[len(row)] += _squared_distance(row, mean)
-            target[len(row) + 1] += 1
+            for j in range(len(vector)):
+                target[j] += vector[j] - mean[j]
+            target[len(vector)] += _squared_distance(vector, mean)
+            target[len(vector) + 1] += 1

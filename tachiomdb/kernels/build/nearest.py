@@ -1,13 +1,13 @@
-"""The best 8-bit row for each of 32 vectors, and the k-means steps built on it."""
+"""The best 8-bit vector for each of 32 vectors, and the k-means steps built on it."""
 
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, Paged, Query
+from tachiomdb.kernels.layout import LANES, Paged, Query, Targets
 from tachiomdb.kernels.simd.dot import block_scales, dot_four
 from tachiomdb.kernels.simd.lanes import Lanes, maximum, splat, store, where_above
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address
-from tachiomdb.kernels.simd.quantise import decode_row, pack_block, to_columns
+from tachiomdb.kernels.simd.quantise import decode_vector, pack_block, to_columns
 
 _READ_AHEAD = 2048  # bytes; the processor's own prefetcher stops at each page's end
 
@@ -18,8 +18,8 @@ def keep_best(scores: Lanes, index: int, top: Lanes, best: Lanes) -> tuple[Lanes
 
 
 @loop
-def best_rows(
-    rows: Paged,
+def best_vectors(
+    stored: Paged,
     scales: np.ndarray,
     penalties: np.ndarray,
     first: int,
@@ -27,28 +27,28 @@ def best_rows(
     block: np.ndarray,
     picks: np.ndarray,
 ) -> None:
-    """Put in picks int32 [32] each lane's row in [first, end) of highest product less penalty.
+    """Put in picks int32 [32] each lane's target in [first, end) of highest product less penalty.
 
-    scales float32 [rows]; penalties float32 [rows], or [0] for none; block int32 [words + 2, 32].
+    scales float32 [targets]; penalties the same, or [0] for none; block int32 [words + 2, 32].
     """
     top, best = splat(-np.inf, np.float32), splat(first, np.int32)
     lane_scales, last = block_scales(block), end - 1
     for a in range(first, end, 4):
         four = (a, min(a + 1, last), min(a + 2, last), min(a + 3, last))
-        address = record_address(rows, a)
-        prefetch_span(address + _READ_AHEAD, 4 * rows.stride)
+        address = record_address(stored, a)
+        prefetch_span(address + _READ_AHEAD, 4 * stored.stride)
         products = dot_four(
             address,
-            record_address(rows, four[1]),
-            record_address(rows, four[2]),
-            record_address(rows, four[3]),
+            record_address(stored, four[1]),
+            record_address(stored, four[2]),
+            record_address(stored, four[3]),
             block,
         )
         for i in range(4):
-            row = natural(four[i])
-            scores = products[i] * scales[row]
+            number = natural(four[i])
+            scores = products[i] * scales[number]
             if len(penalties):
-                scores = scores * lane_scales - penalties[row]
+                scores = scores * lane_scales - penalties[number]
             top, best = keep_best(scores, four[i], top, best)
     store(picks, 0, best)
 
@@ -58,19 +58,15 @@ def assign(
     vectors: np.ndarray,
     order: np.ndarray,
     groups: np.ndarray,
-    starts: np.ndarray,
-    rows: Paged,
-    scales: np.ndarray,
-    penalties: np.ndarray,
+    targets: Targets,
     work: Query,
     labels: np.ndarray,
 ) -> None:
-    """Label each vector named in `order` with the nearest row of its own group.
+    """Label each vector named in `order` with the nearest target of its own group.
 
-    vectors float32 [n, width]; order int64 [m], sorted by group; groups and labels int64 [n];
-    starts int64 [groups + 1], each group's rows; scales float32 [rows]; penalties float32 [rows],
-    half of each row's squared norm.
+    vectors [n, width]; order [m], sorted by group; groups and labels [n].
     """
+    stored, scales, penalties, starts = targets
     at = 0
     while at < len(order):
         group, end = groups[order[at]], at + 1
@@ -81,7 +77,7 @@ def assign(
         if last - first > 1:
             to_columns(vectors, order[at:end], work.columns[0])
             pack_block(work.columns[0], work.blocks[0])
-            best_rows(rows, scales, penalties, first, last, work.blocks[0], work.picks[0])
+            best_vectors(stored, scales, penalties, first, last, work.blocks[0], work.picks[0])
         for lane in range(end - at):
             labels[order[at + lane]] = work.picks[0, lane]
         at = end
@@ -97,10 +93,10 @@ def add_by_label(vectors: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> N
 
 
 @loop
-def decode_rows(
-    rows: Paged, scales: np.ndarray, half: bool, picks: np.ndarray, out: np.ndarray
+def decode_picks(
+    stored: Paged, scales: np.ndarray, half: bool, picks: np.ndarray, out: np.ndarray
 ) -> None:
-    """Rows picks int64 [n], with scales float32 [rows], to out float32 [n, width]."""
+    """Vectors picks int64 [n], with scales float32 [vectors], to out float32 [n, width]."""
     for i in range(len(picks)):
-        prefetch_span(record_address(rows, picks[min(i + 8, len(picks) - 1)]), rows.stride)
-        decode_row(record_address(rows, picks[i]), half, scales[natural(picks[i])], out[i])
+        prefetch_span(record_address(stored, picks[min(i + 8, len(picks) - 1)]), stored.stride)
+        decode_vector(record_address(stored, picks[i]), half, scales[natural(picks[i])], out[i])

@@ -74,7 +74,7 @@ def table_factor(query: Query, longest_code: float) -> float:
     """The largest factor at which every table entry fits int8."""
     squares = splat(0, np.float32)
     for block in range(len(query.columns)):
-        for subspace in range(len(query.row) // WORD):
+        for subspace in range(len(query.vector) // WORD):
             a, b, c, d = _subspace(query.columns[block], subspace, np.float32(1))
             squares = maximum(squares, a * a + b * b + c * c + d * d)
     return 126 / (np.sqrt(largest(squares)) * longest_code)

@@ -148,10 +148,10 @@ def _reaching(credits: np.ndarray, credit: int) -> int:
 def gather(index: Index, query: Query, probes: int, unit: float, scratch: Scratch) -> int:
     """Fill scratch.credits, given `find_centroids`' unit; return how many documents have any."""
     centroids, blocks, gain = index.centroids, len(query.blocks), 1.0
-    ranks = min(probes, centroids.rows.length)
+    ranks = min(probes, centroids.vectors.length)
     for block in range(blocks):
         scores, best = block_scores(scratch, block), scratch.best[block][:ranks]
-        gain = max(gain, _largest_gain(scores, best, centroids.side_rows.length))
+        gain = max(gain, _largest_gain(scores, best, centroids.side_vectors.length))
     gain += _RADIUS_SHARE * index.usual_radius * largest_norm(query) * unit
     for first in range(0, index.documents, LANES):
         store(scratch.credits, first, splat(0, np.int16))
@@ -160,7 +160,9 @@ def gather(index: Index, query: Query, probes: int, unit: float, scratch: Scratc
         norms = load(query.norms, block * LANES) * unit
         chosen = _choose_probes(scores, best, index.radii, norms, 255 / gain, scratch)
         for number in range(len(index.segments)):
-            _credit_segment(index.segments[number], centroids.rows.length, chosen, blocks, scratch)
+            _credit_segment(
+                index.segments[number], centroids.vectors.length, chosen, blocks, scratch
+            )
     return _reaching(scratch.credits[: index.documents], int64(1))
 
 

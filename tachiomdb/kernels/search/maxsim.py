@@ -6,25 +6,25 @@ A copy lies at one address: its token count as int64 in the 8 bytes before it, t
 
 import numpy as np
 
-from tachiomdb.kernels.build.nearest import best_rows, keep_best
+from tachiomdb.kernels.build.nearest import best_vectors, keep_best
 from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, WORD, Paged, Query
 from tachiomdb.kernels.simd.lanes import int64, load, splat, store, total
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, view
-from tachiomdb.kernels.simd.quantise import decode_row
+from tachiomdb.kernels.simd.quantise import decode_vector
 from tachiomdb.kernels.simd.ranking import observe, offer, upper_bound
 
 
 @loop
 def _maxsim_int8(place: np.ndarray, tokens: int, vectors: np.ndarray, query: Query) -> float:
     """The 8-bit query picks each token's best row; the float query then scores that row."""
-    address, width = place[0], len(query.row)
+    address, width = place[0], len(query.vector)
     rows = Paged(place, ONE_CHUNK, width, tokens)
     scales = view(address + tokens * width, tokens, np.float32)
     score = 0.0
     for block in range(len(query.blocks)):
         picks = query.picks[block]
-        best_rows(rows, scales, scales[:0], int64(0), tokens, query.blocks[block], picks)
+        best_vectors(rows, scales, scales[:0], int64(0), tokens, query.blocks[block], picks)
         for lane in range(min(LANES, len(vectors) - block * LANES)):
             vector, pick = vectors[natural(block * LANES + lane)], picks[lane]
             row, product = view(address + pick * width, width, np.uint8), np.float32(0)
@@ -36,13 +36,13 @@ def _maxsim_int8(place: np.ndarray, tokens: int, vectors: np.ndarray, query: Que
 
 @loop
 def _maxsim_float16(address: int, tokens: int, query: Query) -> float:
-    row, score = query.row, 0.0
+    row, score = query.vector, 0.0
     scales = view(address + tokens * 2 * len(row), tokens, np.float32)
     for block in range(len(query.columns)):
         columns, top = query.columns[block], splat(-np.inf, np.float32)
         best = splat(0, np.int32)
         for token in range(tokens):
-            decode_row(address + token * 2 * len(row), True, scales[token], row)
+            decode_vector(address + token * 2 * len(row), True, scales[token], row)
             a = b = c = d = splat(0, np.float32)
             for word in range(len(row) // WORD):
                 j = word * WORD

@@ -31,7 +31,7 @@ _LENGTH_MASK = (1 << LENGTH_BITS) - 1
 class Coded(NamedTuple):
     """Where one document's codes are."""
 
-    entries: int  # -> uint32 [tokens]; zero if the chunk is not verified yet
+    tags: int  # -> uint32 [tokens]; zero if the chunk is not verified yet
     codes: int  # -> uint8 [tokens, subspaces]
     tokens: int
     first_side: int
@@ -43,8 +43,8 @@ def locate(segments: np.ndarray, document: int) -> Coded:
     places = view(segment.places, 4 * segment.documents, np.int32)
     at = 4 * (document - segment.first_document)
     chunk = view(segment.chunks, segment.chunk_count, np.int64)[places[at]]
-    entries = chunk + places[at + 1] if chunk else 0
-    return Coded(entries, chunk + places[at + 2], int64(places[at + 3]), segment.first_side)
+    tags = chunk + places[at + 1] if chunk else 0
+    return Coded(tags, chunk + places[at + 2], int64(places[at + 3]), segment.first_side)
 
 
 @inline
@@ -54,9 +54,9 @@ def _gain_steps(query: Query, block: int, margin: float) -> Lanes:
 
 
 @inline
-def _halved_hope(lanes: np.ndarray, slot: int, entry: int, steps: Lanes) -> Lanes:
+def _halved_bound(lanes: np.ndarray, slot: int, tag: int, steps: Lanes) -> Lanes:
     """A token's centroid score and what its residual may add, halved to stay within int16."""
-    return (load(lanes, slot * LANES) >> 1) + steps * ((entry & _LENGTH_MASK) // 16 + 1)
+    return (load(lanes, slot * LANES) >> 1) + steps * ((tag & _LENGTH_MASK) // 16 + 1)
 
 
 @loop
@@ -68,24 +68,24 @@ def centroid_maxsim(
     A token counts as its centroid's score, plus `margin` times its length and the query token's.
     Leaves the best centroid scores in scratch.tops, and the tokens' slots in scratch.token_slots.
     """
-    entries = view(coded.entries, coded.tokens, np.uint32)
-    trained, score = index.centroids.rows.length, 0.0
+    tags = view(coded.tags, coded.tokens, np.uint32)
+    trained, score = index.centroids.vectors.length, 0.0
     for block in range(len(query.blocks)):
         scores, slots = block_scores(scratch, block), scratch.token_slots[block]
         count = scores.counts[0]
-        for token in range(len(entries)):
-            centroid = int64(entries[token]) >> LENGTH_BITS
+        for token in range(len(tags)):
+            centroid = int64(tags[token]) >> LENGTH_BITS
             centroid += coded.first_side if centroid >= trained else 0
             slots[token], count = meet(centroid, scores, count)
         scores.counts[0] = count
         score_met(index.centroids, query.blocks[block], unit, scores)
-        top = hope = splat(LOWEST, np.int16)
+        top = bound = splat(LOWEST, np.int16)
         steps = _gain_steps(query, block, margin)
-        for token in range(len(entries)):
+        for token in range(len(tags)):
             top = maximum(top, load(scores.lanes, slots[token] * LANES))
-            hope = maximum(hope, _halved_hope(scores.lanes, slots[token], entries[token], steps))
+            bound = maximum(bound, _halved_bound(scores.lanes, slots[token], tags[token], steps))
         store(scratch.tops, block * LANES, top)
-        score += 2 * total(to_float(hope))
+        score += 2 * total(to_float(bound))
     return score
 
 
@@ -98,23 +98,23 @@ def pq_maxsim(
     A table entry counts `weight` per unit of residual length. Tokens that reach no lane's best
     centroid score, even with their margin, are skipped.
     """
-    entries, subspaces = view(coded.entries, coded.tokens, np.uint32), index.codebook.length
-    hopeful, score = scratch.hopeful, 0.0
+    tags, subspaces = view(coded.tags, coded.tokens, np.uint32), index.codebook.length
+    contenders, score = scratch.contenders, 0.0
     for block in range(len(query.blocks)):
         lanes, table = scratch.lanes[block], scratch.tables[block]
         slots, bar = scratch.token_slots[block], load(scratch.tops, block * LANES) >> 1
         bar = where_above(load(query.norms, block * LANES), 0, bar, splat(HIGHEST, np.int16))
         steps, count = _gain_steps(query, block, margin), 0
-        for token in range(len(entries)):
-            hopeful[natural(count)] = token
-            count += above(_halved_hope(lanes, slots[token], entries[token], steps), bar) != 0
+        for token in range(len(tags)):
+            contenders[natural(count)] = token
+            count += above(_halved_bound(lanes, slots[token], tags[token], steps), bar) != 0
         for i in range(count):
-            prefetch(coded.codes + hopeful[i] * subspaces)
+            prefetch(coded.codes + contenders[i] * subspaces)
         top = splat(-np.inf if count else 0, np.float32)
         for i in range(count):
-            token = hopeful[i]
+            token = contenders[i]
             codes = view(coded.codes + token * subspaces, subspaces, np.uint8)
-            length = np.float32(entries[token] & _LENGTH_MASK) * np.float32(weight)
+            length = np.float32(tags[token] & _LENGTH_MASK) * np.float32(weight)
             residual = to_float(residual_scores(table, codes)) * length
             top = maximum(top, to_float(load(lanes, slots[token] * LANES)) + residual)
         score += total(top)

@@ -49,7 +49,7 @@ def _read_ahead(index: Index, coded: Coded, queue: np.ndarray) -> None:
     segment = segment_of(index.segments, document)
     prefetch(segment.places + 16 * (document - segment.first_document))
     upcoming = locate(index.segments, queue[min(1, len(queue) - 1)] & LOW_HALF)
-    prefetch_span(upcoming.entries, min(4 * upcoming.tokens, 2048))
+    prefetch_span(upcoming.tags, min(4 * upcoming.tokens, 2048))
 
 
 @loop
@@ -103,13 +103,13 @@ def shortlist(
             if -(candidates[position] >> 32) < kth * (1 - dials.alpha):
                 break
         coded = locate(index.segments, candidates[position] & LOW_HALF)
-        if coded.entries == 0:
+        if coded.tags == 0:
             return -count
         _read_ahead(index, coded, candidates[position:count])
 
         coarse = centroid_maxsim(index, coded, query, unit, margin, scratch)
-        hope = coarse + max(upper_bound(gaps, dials.deviations), 0.0)
-        if refined < 2 * dials.depth or hope >= heap[0]:
+        bound = coarse + max(upper_bound(gaps, dials.deviations), 0.0)
+        if refined < 2 * dials.depth or bound >= heap[0]:
             estimate = pq_maxsim(index, coded, query, margin, weight, scratch)
             gaps = observe(gaps, estimate - coarse)
             scratch.refined[position] = estimate

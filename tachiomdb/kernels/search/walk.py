@@ -20,7 +20,7 @@ from tachiomdb.kernels.simd.lanes import (
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
 
 LOWEST, HIGHEST = -32767, 32767
-_ROWS_AHEAD = 12
+_VECTORS_AHEAD = 12
 
 
 @inline
@@ -48,15 +48,15 @@ def meet(centroid: int, scores: Scores, count: int) -> tuple[int, int]:
 
 
 @loop
-def _score_rows(
-    rows: Paged, scales: np.ndarray, first: int, block: np.ndarray, unit: float, scores: Scores
+def _score_vectors(
+    stored: Paged, scales: np.ndarray, first: int, block: np.ndarray, unit: float, scores: Scores
 ) -> None:
-    """Score the unscored slots, whose centroids are rows numbered from `first`."""
+    """Score the unscored slots, whose centroids are vectors numbered from `first`."""
     met, start, last = scores.met, scores.counts[1], scores.counts[0] - 1
     factors, fetched = block_scales(block) * unit, start
     for slot in range(start, last + 1, 4):
-        while fetched <= min(slot + _ROWS_AHEAD, last):
-            prefetch_span(record_address(rows, met[natural(fetched)] - first), rows.stride)
+        while fetched <= min(slot + _VECTORS_AHEAD, last):
+            prefetch_span(record_address(stored, met[natural(fetched)] - first), stored.stride)
             fetched += 1
         four = (
             met[natural(slot)] - first,
@@ -65,10 +65,10 @@ def _score_rows(
             met[natural(min(slot + 3, last))] - first,
         )
         products = dot_four(
-            record_address(rows, four[0]),
-            record_address(rows, four[1]),
-            record_address(rows, four[2]),
-            record_address(rows, four[3]),
+            record_address(stored, four[0]),
+            record_address(stored, four[1]),
+            record_address(stored, four[2]),
+            record_address(stored, four[3]),
             block,
         )
         for i in range(4):
@@ -80,7 +80,7 @@ def _score_rows(
 @inline
 def score_met(centroids: Centroids, block: np.ndarray, unit: float, scores: Scores) -> None:
     """Score the trained centroids met since the last call, times `unit`."""
-    _score_rows(centroids.rows, centroids.scales, int64(0), block, unit, scores)
+    _score_vectors(centroids.vectors, centroids.scales, int64(0), block, unit, scores)
 
 
 @loop
@@ -141,7 +141,7 @@ def _walk(
     scratch: Scratch,
 ) -> None:
     scores, best = block_scores(scratch, block), scratch.best[block][: max(beam, ranks)]
-    packed, trained = query.blocks[block], centroids.rows.length
+    packed, trained = query.blocks[block], centroids.vectors.length
     for slot in range(scores.counts[0]):
         scores.slots[scores.met[slot]] = -1
     # Unused lanes start unbeatable, so that they steer nothing.
@@ -150,13 +150,13 @@ def _walk(
         store(best, rank * LANES, empty)
 
     count = 0
-    for side in range(centroids.side_rows.length):
+    for side in range(centroids.side_vectors.length):
         _, count = meet(trained + side, scores, count)
     scores.counts[0], scores.counts[1] = count, 0
-    _score_rows(centroids.side_rows, centroids.side_scales, trained, packed, unit, scores)
+    _score_vectors(centroids.side_vectors, centroids.side_scales, trained, packed, unit, scores)
 
-    for i in range(trained if scan else len(centroids.entries)):
-        _, count = meet(i if scan else int64(centroids.entries[i]), scores, count)
+    for i in range(trained if scan else len(centroids.entry_points)):
+        _, count = meet(i if scan else int64(centroids.entry_points[i]), scores, count)
     scores.counts[0] = count
     waiting, rank = int64(0), int64(0)
     while True:

@@ -1,6 +1,6 @@
-"""The int8 dot product of four rows with 32 query tokens: the one target-specific primitive.
+"""The int8 dot product of four vectors with 32 query tokens: the one target-specific primitive.
 
-A row is uint8 values offset by 128, read four at a time as int32 words. A block is 32 query
+A vector is uint8 values offset by 128, read four at a time as int32 words. A block is 32 query
 tokens as int32 [words + 2, 32]: their signed words, each sum's start, and float32 scales.
 """
 
@@ -30,33 +30,37 @@ def _as(builder: Any, value: Any, element: Any) -> Any:
     return builder.bitcast(value, ir.VectorType(element, count))
 
 
-def _signed_bytes(builder: Any, row: Any) -> Any:
-    row = _as(builder, row, I8)
-    return builder.xor(row, row.type([-128] * row.type.count))
+def _signed_bytes(builder: Any, vector: Any) -> Any:
+    vector = _as(builder, vector, I8)
+    return builder.xor(vector, vector.type([-128] * vector.type.count))
 
 
-def _vnni(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+def _vnni(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
     name = f"llvm.x86.avx512.vpdpbusd.{sums.type.count * 32}"
-    return emit_call(builder, name, sums.type, sums, _as(builder, row, I8), _as(builder, query, I8))
+    return emit_call(
+        builder, name, sums.type, sums, _as(builder, vector, I8), _as(builder, query, I8)
+    )
 
 
-def _avx2(builder: Any, sums: Any, row: Any, query: Any) -> Any:
-    # vpmaddubsw saturates on 255 * 127 * 2, so the row's signs move over to the query.
-    row, shorts = _signed_bytes(builder, row), ir.VectorType(I16, 16)
-    size = emit_call(builder, "llvm.abs.v32i8", row.type, row, ir.IntType(1)(0))
-    query = emit_call(builder, "llvm.x86.avx2.psign.b", row.type, _as(builder, query, I8), row)
+def _avx2(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
+    # vpmaddubsw saturates on 255 * 127 * 2, so the vector's signs move over to the query.
+    vector, shorts = _signed_bytes(builder, vector), ir.VectorType(I16, 16)
+    size = emit_call(builder, "llvm.abs.v32i8", vector.type, vector, ir.IntType(1)(0))
+    query = emit_call(
+        builder, "llvm.x86.avx2.psign.b", vector.type, _as(builder, query, I8), vector
+    )
     pairs = emit_call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, size, query)
     fours = emit_call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, shorts([1] * 16))
     return builder.add(sums, fours)
 
 
-def _generic(builder: Any, sums: Any, row: Any, query: Any) -> Any:
+def _generic(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
     def halves(value: Any, element: Any) -> tuple[Any, Any]:
         value = _as(builder, value, element)
         bits = value.type([element.width // 2] * value.type.count)
         return builder.ashr(builder.shl(value, bits), bits), builder.ashr(value, bits)
 
-    products = map(builder.mul, halves(_signed_bytes(builder, row), I16), halves(query, I16))
+    products = map(builder.mul, halves(_signed_bytes(builder, vector), I16), halves(query, I16))
     return builder.add(sums, builder.add(*halves(builder.add(*products), I32)))
 
 
@@ -69,20 +73,20 @@ elif "avx2" in FEATURES:
 else:
     TARGET, _multiply, _REGISTER = "generic", _generic, 4
 
-# VNNI multiplies rows with their offset still on; the sums' start takes it off again.
-ROW_OFFSET = 128 if _multiply is _vnni else 0
+# VNNI multiplies vectors with their offset still on; the sums' start takes it off again.
+BYTE_OFFSET = 128 if _multiply is _vnni else 0
 
 
 @intrinsic
-def dot(typing: Any, sums: Any, row_word: Any, query_words: Any) -> Typed:
-    """Add, in each lane, a row's four bytes times that lane's four bytes."""
+def dot(typing: Any, sums: Any, vector_word: Any, query_words: Any) -> Typed:
+    """Add, in each lane, a vector's four bytes times that lane's four bytes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row, parts = emit_spread(builder, args[1], _REGISTER), []
+        vector, parts = emit_spread(builder, args[1], _REGISTER), []
         for first in range(0, LANES, _REGISTER):
             picks = range(first, first + _REGISTER)
             so_far, query = (emit_shuffle(builder, v, v, picks) for v in (args[0], args[2]))
-            parts.append(_multiply(builder, so_far, row, query))
+            parts.append(_multiply(builder, so_far, vector, query))
         while len(parts) > 1:
             left, right, *parts = parts
             parts.append(emit_shuffle(builder, left, right, range(2 * left.type.count)))
@@ -104,18 +108,18 @@ def block_scales(block: np.ndarray) -> Lanes:
 
 @inline
 def dot_four(a: int, b: int, c: int, d: int, block: np.ndarray) -> tuple[Lanes, ...]:
-    """Unscaled products of the rows at four addresses with a block int32 [words + 2, 32].
+    """Unscaled products of the vectors at four addresses with a block int32 [words + 2, 32].
 
     Four at a time, so that each load of the query serves four independent sums.
     """
     words = len(block) - 2
-    row_a, row_b = view(a, words, np.int32), view(b, words, np.int32)
-    row_c, row_d = view(c, words, np.int32), view(d, words, np.int32)
+    vector_a, vector_b = view(a, words, np.int32), view(b, words, np.int32)
+    vector_c, vector_d = view(c, words, np.int32), view(d, words, np.int32)
     sum_a = sum_b = sum_c = sum_d = load(block, words * LANES)
     for word in range(words):
         query = load(block, word * LANES)
-        sum_a = dot(sum_a, row_a[word], query)
-        sum_b = dot(sum_b, row_b[word], query)
-        sum_c = dot(sum_c, row_c[word], query)
-        sum_d = dot(sum_d, row_d[word], query)
+        sum_a = dot(sum_a, vector_a[word], query)
+        sum_b = dot(sum_b, vector_b[word], query)
+        sum_c = dot(sum_c, vector_c[word], query)
+        sum_d = dot(sum_d, vector_d[word], query)
     return to_float(sum_a), to_float(sum_b), to_float(sum_c), to_float(sum_d)

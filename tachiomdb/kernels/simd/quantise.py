@@ -1,10 +1,10 @@
-"""Float vectors to 8-bit rows and query blocks, and rows back to floats."""
+"""Float vectors to 8-bit vectors and query blocks, and vectors back to floats."""
 
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, WORD
-from tachiomdb.kernels.simd.dot import ROW_OFFSET, scales_address
+from tachiomdb.kernels.simd.dot import BYTE_OFFSET, scales_address
 from tachiomdb.kernels.simd.lanes import int64, load, maximum, rounded, splat, store
 from tachiomdb.kernels.simd.memory import natural, view
 
@@ -23,7 +23,7 @@ def _peak_bits(vector: np.ndarray) -> np.int32:
 
 @loop
 def plain_peak(vectors: np.ndarray) -> float:
-    """The largest magnitude in vectors float32 [n, dim]; zero if a row is zero or not finite."""
+    """The largest magnitude in vectors float32 [n, dim]; zero if a vector is zero or not finite."""
     largest = np.int32(0)
     for i in range(len(vectors)):
         bits = _peak_bits(vectors[i])
@@ -34,19 +34,19 @@ def plain_peak(vectors: np.ndarray) -> float:
 
 
 @loop
-def quantise_rows(vectors: np.ndarray, rows: np.ndarray, scales: np.ndarray) -> None:
-    """vectors float32 [n, width] to rows uint8 [n, width] and scales float32 [n]."""
+def quantise(vectors: np.ndarray, stored: np.ndarray, scales: np.ndarray) -> None:
+    """vectors float32 [n, width] to vectors uint8 [n, width] and scales float32 [n]."""
     for i in range(len(vectors)):
-        vector, row = vectors[i], rows[i]
+        vector, values = vectors[i], stored[i]
         peak = max(np.int32(_peak_bits(vector)).view(np.float32), SMALLEST_PEAK)
         scales[i], factor = peak / np.float32(127), np.float32(127) / peak
         for j in range(len(vector)):
-            row[j] = np.int32(vector[j] * factor + np.float32(128.5))
+            values[j] = np.int32(vector[j] * factor + np.float32(128.5))
 
 
 @inline
-def decode_row(address: int, half: bool, scale: float, out: np.ndarray) -> None:
-    """The uint8 or, if `half`, float16 row at an address, times `scale`, to float32 [width]."""
+def decode_vector(address: int, half: bool, scale: float, out: np.ndarray) -> None:
+    """The uint8 or, if `half`, float16 vector at an address, times `scale`, to float32 [width]."""
     if half:
         halves = view(address, len(out), np.uint16)
         for j in range(len(out)):
@@ -56,9 +56,9 @@ def decode_row(address: int, half: bool, scale: float, out: np.ndarray) -> None:
             subnormal = np.float32(size * (1 - 2 * sign)) * np.float32(2.0**-24)
             out[j] = (value if size >= 1024 else subnormal) * scale
     else:
-        row = view(address, len(out), np.uint8)
+        values = view(address, len(out), np.uint8)
         for j in range(len(out)):
-            out[j] = (np.float32(row[j]) - np.float32(128)) * scale
+            out[j] = (np.float32(values[j]) - np.float32(128)) * scale
 
 
 @loop
@@ -90,5 +90,5 @@ def pack_block(columns: np.ndarray, block: np.ndarray) -> None:
             whole = rounded(load(columns, (word * WORD + byte) * LANES) * factors, np.int32)
             packed, sums = packed | (whole & 255) << 8 * byte, sums + whole
         store(block, word * LANES, packed)
-    store(block, words * LANES, sums * -ROW_OFFSET)
+    store(block, words * LANES, sums * -BYTE_OFFSET)
     store(scales, 0, peaks * (1 / 127))

@@ -1,11 +1,11 @@
-"""Vectors held as 8-bit rows with a scale each, and nearest-row search over them."""
+"""Vectors held in 8 bits with a scale each, and finding the nearest of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tachiomdb.kernels import compiled
+from tachiomdb.kernels import compiled, layout
 from tachiomdb.kernels.layout import LOW_HALF, WORD, Paged, empty_query, paged
 
 
@@ -49,21 +49,21 @@ def mean_by_label(
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows in memory."""
+class ByteVectors:
+    """Vectors in memory."""
 
     values: np.ndarray  # uint8 [n, width], offset by 128
     scales: np.ndarray  # float32 [n]
 
     @classmethod
-    def quantise(cls, vectors: np.ndarray) -> "Rows":
+    def quantise(cls, vectors: np.ndarray) -> "ByteVectors":
         """From contiguous vectors float32 [n, width]."""
-        rows = cls(np.empty(vectors.shape, np.uint8), np.empty(len(vectors), np.float32))
-        compiled.quantise_rows(vectors, rows.values, rows.scales)
-        return rows
+        stored = cls(np.empty(vectors.shape, np.uint8), np.empty(len(vectors), np.float32))
+        compiled.quantise(vectors, stored.values, stored.scales)
+        return stored
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"], width: int) -> "Rows":
+    def join(cls, parts: Sequence["ByteVectors"], width: int) -> "ByteVectors":
         values = [np.empty((0, width), np.uint8), *(part.values for part in parts)]
         scales = [np.empty(0, np.float32), *(part.scales for part in parts)]
         return cls(np.concatenate(values), np.concatenate(scales))
@@ -71,57 +71,48 @@ class Rows:
     def __len__(self) -> int:
         return len(self.scales)
 
-    def __getitem__(self, picks: np.ndarray | slice) -> "Rows":
-        return Rows(self.values[picks], self.scales[picks])
+    def __getitem__(self, picks: np.ndarray | slice) -> "ByteVectors":
+        return ByteVectors(self.values[picks], self.scales[picks])
 
     @property
     def paged(self) -> Paged:
         return paged(self.values)
 
     def decode(self, picks: np.ndarray | None = None) -> np.ndarray:
-        """Rows picks int64 [m], or all, as float32 [m, width]."""
+        """Vectors picks int64 [m], or all, as float32 [m, width]."""
         return decode(self.paged, self.scales, np.arange(len(self)) if picks is None else picks)
 
     def as_targets(self, starts: np.ndarray) -> "Targets":
         return Targets(self.paged, self.scales, squared_norms(self.decode()) / 2, starts, self)
 
 
-def decode(rows: Paged, scales: np.ndarray, picks: np.ndarray, half: bool = False) -> np.ndarray:
-    """Rows picks int64 [m], with scales float32 [rows], as float32 [m, width]."""
-    out = np.empty((len(picks), rows.stride // 2 if half else rows.stride), np.float32)
-    compiled.decode_rows(rows, scales, half, picks, out)
+def decode(stored: Paged, scales: np.ndarray, picks: np.ndarray, half: bool = False) -> np.ndarray:
+    """Vectors picks int64 [m], with scales float32 [vectors], as float32 [m, width]."""
+    out = np.empty((len(picks), stored.stride // 2 if half else stored.stride), np.float32)
+    compiled.decode_picks(stored, scales, half, picks, out)
     return out
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Rows in consecutive groups, in memory or on disk, that vectors are assigned to."""
+    """Centroids in consecutive groups, in memory or on disk, that vectors are assigned to."""
 
-    rows: Paged
-    scales: np.ndarray  # float32 [rows]
-    penalties: np.ndarray  # float32 [rows], half the squared norms
+    vectors: Paged
+    scales: np.ndarray  # float32 [vectors]
+    penalties: np.ndarray  # float32 [vectors], half the squared norms
     starts: np.ndarray  # int64 [groups + 1]
-    memory: object  # keeps what `rows` points to alive
+    memory: object  # keeps what `vectors` points to alive
 
     def assign(self, vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """The nearest row int64 [n] of each vector's own group, or -1 where its group is -1.
+        """The nearest target int64 [n] of each vector's own group, or -1 where its group is -1.
 
         vectors float32 [n, width]; groups int64 [n].
         """
         labels, work = np.full(len(vectors), -1, np.int64), empty_query(1, vectors.shape[1])
-        compiled.assign(
-            vectors,
-            order_by(groups),
-            groups,
-            self.starts,
-            self.rows,
-            self.scales,
-            self.penalties,
-            work,
-            labels,
-        )
+        targets = layout.Targets(self.vectors, self.scales, self.penalties, self.starts)
+        compiled.assign(vectors, order_by(groups), groups, targets, work, labels)
         return labels
 
     def decode(self, picks: np.ndarray) -> np.ndarray:
-        """Rows picks int64 [m] as float32 [m, width]."""
-        return decode(self.rows, self.scales, picks)
+        """Vectors picks int64 [m] as float32 [m, width]."""
+        return decode(self.vectors, self.scales, picks)
