@@ -43,8 +43,8 @@ def test_kernels_run_without_a_writable_cache(tmp_path):
 def test_arguments_of_another_kind_raise():
     vectors, labels, sums = np.ones((2, 4), np.float32), np.zeros(2, np.int64), np.zeros((1, 4))
     add_by_label(vectors, labels, sums)
-    for wrong in (vectors.astype(float), vectors[0], vectors[:, ::2], None, 1):
-        with pytest.raises((TypeError, ValueError)):
+    for wrong in (*map(vectors.astype, ["f8", "i4", ">f4"]), vectors[0], vectors[:, ::2], None, 1):
+        with pytest.raises(TypeError, match="a kernel expected"):
             add_by_label(wrong, labels, sums)
     assert sums.tolist() == [[2, 2, 2, 2]]
 

@@ -1,8 +1,28 @@
 """What kernels are handed: arrays, the query, the index, the dials, and working space."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+
+from tachiomdb.kernels.arrays import (
+    F32_1D,
+    F32_2D,
+    F32_3D,
+    F64_1D,
+    F64_2D,
+    I8_4D,
+    I16_1D,
+    I16_2D,
+    I16_3D,
+    I32_2D,
+    I32_3D,
+    I64_1D,
+    I64_2D,
+    U8_1D,
+    U8_2D,
+    U32_1D,
+    U32_2D,
+)
 
 LANES = 32  # query tokens in a block
 WORD = 4  # dimensions in a word, and in a PQ subspace
@@ -43,7 +63,7 @@ class Paged(NamedTuple):
     It keeps no memory alive: whoever makes one also holds what it points to.
     """
 
-    addresses: np.ndarray  # int64 [chunks]
+    addresses: I64_1D  # [chunks]
     shift: int
     stride: int
     length: int
@@ -64,12 +84,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 
 class Query(NamedTuple):
-    columns: np.ndarray  # float32 [blocks, width, 32]
-    blocks: np.ndarray  # int32 [blocks, width / 4 + 2, 32]
-    norms: np.ndarray  # float32 [blocks, 32], zero in unused lanes
-    tokens: np.ndarray  # int64 [blocks * 32], counting up
-    picks: np.ndarray  # int32 [blocks, 32], the best vectors of the document last scored
-    vector: np.ndarray  # float32 [width], working space
+    columns: F32_3D  # [blocks, width, 32]
+    blocks: I32_3D  # [blocks, width / 4 + 2, 32]
+    norms: F32_2D  # [blocks, 32], zero in unused lanes
+    tokens: I64_1D  # [blocks * 32], counting up
+    picks: I32_2D  # [blocks, 32], the best vectors of the document last scored
+    vector: F32_1D  # [width], working space
 
 
 def empty_query(blocks: int, width: int) -> Query:
@@ -87,20 +107,20 @@ class Targets(NamedTuple):
     """8-bit vectors in consecutive groups, to which other vectors are assigned."""
 
     stored: Paged  # uint8 [targets, width]
-    scales: np.ndarray  # float32 [targets]
-    penalties: np.ndarray  # float32 [targets], half the squared norms
-    starts: np.ndarray  # int64 [groups + 1]
+    scales: F32_1D  # [targets]
+    penalties: F32_1D  # [targets], half the squared norms
+    starts: I64_1D  # [groups + 1]
 
 
 class Centroids(NamedTuple):
     """Numbered from 0: the trained centroids, then the side table. All are centred."""
 
     vectors: Paged  # uint8 [trained, width]
-    scales: np.ndarray  # float32 [trained]
+    scales: F32_1D  # [trained]
     side_vectors: Paged  # uint8 [side, width]
-    side_scales: np.ndarray  # float32 [side]
+    side_scales: F32_1D  # [side]
     neighbours: Paged  # uint32 [trained, degree]
-    entry_points: np.ndarray  # uint32 [*], where the walk starts
+    entry_points: U32_1D  # [*], where the walk starts
     largest_norm: float
 
 
@@ -108,12 +128,12 @@ class Index(NamedTuple):
     """One generation and the segments under it."""
 
     centroids: Centroids
-    radii: np.ndarray  # float32 [trained], the mean length of each centroid's residuals
+    radii: F32_1D  # [trained], the mean length of each centroid's residuals
     usual_radius: float  # one that few exceed
     codebook: Paged
     longest_code: float
     length_step: float  # a residual's length per unit of its tag's low byte
-    segments: np.ndarray  # SEGMENT [*]
+    segments: Annotated[np.ndarray, SEGMENT, 1]
     documents: int  # the end of the last segment's numbers, a multiple of 32
 
 
@@ -144,27 +164,27 @@ class Scores(NamedTuple):
 class Scratch(NamedTuple):
     """Working space for one search at a time. The first eight have a leading axis of blocks."""
 
-    slots: np.ndarray
-    met: np.ndarray
-    lanes: np.ndarray
-    counts: np.ndarray
-    tables: np.ndarray  # int8 [blocks, subspaces, 256, 32]
-    best: np.ndarray  # int16 [blocks, MAX_BEAM, 32], each lane's top scores
-    tops: np.ndarray  # int16 [blocks, 32]
-    token_slots: np.ndarray  # uint32 [blocks, tokens of the longest document]
-    pending: np.ndarray  # uint32 [centroids + 1]
-    gains: np.ndarray  # uint8 [centroids, 32]
-    held: np.ndarray  # uint8 [segment documents, 32], zero between uses
-    marks: np.ndarray  # uint8 [segment documents], zero between uses
-    credits: np.ndarray  # int16 [documents]
-    candidates: np.ndarray  # int64 [documents]
-    keys: np.ndarray  # int64 [documents]
-    refined: np.ndarray  # float64 [documents], by position among the candidates
-    changes: np.ndarray  # int64 [documents], the positions at which the top changed
-    contenders: np.ndarray  # uint32 [tokens of the longest document + 1]
-    heap: np.ndarray  # float64 [documents]
-    rows: np.ndarray  # int64 [documents], the result
-    estimates: np.ndarray  # float64 [documents], the result
+    slots: I32_2D
+    met: U32_2D
+    lanes: I16_3D
+    counts: I64_2D
+    tables: I8_4D  # [blocks, subspaces, 256, 32]
+    best: I16_3D  # [blocks, MAX_BEAM, 32], each lane's top scores
+    tops: I16_2D  # [blocks, 32]
+    token_slots: U32_2D  # [blocks, tokens of the longest document]
+    pending: U32_1D  # [centroids + 1]
+    gains: U8_2D  # [centroids, 32]
+    held: U8_2D  # [segment documents, 32], zero between uses
+    marks: U8_1D  # [segment documents], zero between uses
+    credits: I16_1D  # [documents]
+    candidates: I64_1D  # [documents]
+    keys: I64_1D  # [documents]
+    refined: F64_1D  # [documents], by position among the candidates
+    changes: I64_1D  # [documents], the positions at which the top changed
+    contenders: U32_1D  # [tokens of the longest document + 1]
+    heap: F64_1D  # [documents]
+    rows: I64_1D  # [documents], the result
+    estimates: F64_1D  # [documents], the result
 
 
 class Capacity(NamedTuple):
@@ -204,17 +224,17 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
 class Fitting(NamedTuple):
     """Working space for the k-means of one group at a time."""
 
-    jitter: np.ndarray  # float64 [vectors], random factors on how badly each is served
-    needs: np.ndarray  # float64 [vectors]
-    labels: np.ndarray  # int64 [vectors]
-    blocks: np.ndarray  # int32 [vectors / 32, width / 4 + 2, 32]
-    sums: np.ndarray  # float64 [centroids, width]
-    members: np.ndarray  # int64 [centroids]
-    heap: np.ndarray  # float64 [centroids]
-    quantised: np.ndarray  # uint8 [centroids, width]
-    address: np.ndarray  # int64 [1], of `quantised`
-    scales: np.ndarray  # float32 [centroids]
-    penalties: np.ndarray  # float32 [centroids], half the squared norms
+    jitter: F64_1D  # [vectors], random factors on how badly each is served
+    needs: F64_1D  # [vectors]
+    labels: I64_1D  # [vectors]
+    blocks: I32_3D  # [vectors / 32, width / 4 + 2, 32]
+    sums: F64_2D  # [centroids, width]
+    members: I64_1D  # [centroids]
+    heap: F64_1D  # [centroids]
+    quantised: U8_2D  # [centroids, width]
+    address: I64_1D  # [1], of `quantised`
+    scales: F32_1D  # [centroids]
+    penalties: F32_1D  # [centroids], half the squared norms
 
 
 def empty_fitting(centroids: int, width: int, jitter: np.ndarray) -> Fitting:

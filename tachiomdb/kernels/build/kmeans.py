@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_1D, F32_2D, F64_2D, I64_1D
 from tachiomdb.kernels.build.nearest import best_vectors
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Fitting, Paged, Query
@@ -117,13 +118,13 @@ def _iterate(vectors: np.ndarray, centroids: np.ndarray, work: Query, space: Fit
 
 @loop
 def fit_groups(
-    vectors: np.ndarray,
-    starts: np.ndarray,
-    firsts: np.ndarray,
+    vectors: F32_2D,
+    starts: I64_1D,
+    firsts: I64_1D,
     work: Query,
     space: Fitting,
-    centroids: np.ndarray,
-    radii: np.ndarray,
+    centroids: F32_2D,
+    radii: F32_1D,
 ) -> None:
     """Cluster each group of vectors float32 [n, width] into its centroids float32 [m, width].
 
@@ -154,11 +155,11 @@ def fit_groups(
 @loop
 def add_moments(
     stored: Paged,
-    scales: np.ndarray,
-    mean: np.ndarray,
-    labels: np.ndarray,
-    vector: np.ndarray,
-    moments: np.ndarray,
+    scales: F32_1D,
+    mean: F32_1D,
+    labels: I64_1D,
+    vector: F32_1D,
+    moments: F64_2D,
 ) -> None:
     """Add the stored vectors, less mean [width], to moments [*, width + 2] at their labels.
 

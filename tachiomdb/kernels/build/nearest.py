@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_1D, F32_2D, F64_2D, I64_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, Paged, Query, Targets
 from tachiomdb.kernels.simd.dot import block_scales, dot_four
@@ -55,12 +56,12 @@ def best_vectors(
 
 @loop
 def assign(
-    vectors: np.ndarray,
-    order: np.ndarray,
-    groups: np.ndarray,
+    vectors: F32_2D,
+    order: I64_1D,
+    groups: I64_1D,
     targets: Targets,
     work: Query,
-    labels: np.ndarray,
+    labels: I64_1D,
 ) -> None:
     """Label each vector named in `order` with the nearest target of its own group.
 
@@ -84,7 +85,7 @@ def assign(
 
 
 @loop
-def add_by_label(vectors: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
+def add_by_label(vectors: F32_2D, labels: I64_1D, sums: F64_2D) -> None:
     """Add vectors float32 [n, width] to sums float64 [*, width] at labels int64 [n]."""
     for i in range(len(vectors)):
         vector, target = vectors[i], sums[natural(labels[i])]
@@ -93,9 +94,7 @@ def add_by_label(vectors: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> N
 
 
 @loop
-def decode_picks(
-    stored: Paged, scales: np.ndarray, half: bool, picks: np.ndarray, out: np.ndarray
-) -> None:
+def decode_picks(stored: Paged, scales: F32_1D, half: bool, picks: I64_1D, out: F32_2D) -> None:
     """Vectors picks int64 [n], with scales float32 [vectors], to out float32 [n, width]."""
     for i in range(len(picks)):
         prefetch_span(record_address(stored, picks[min(i + 8, len(picks) - 1)]), stored.stride)

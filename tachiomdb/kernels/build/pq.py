@@ -5,6 +5,7 @@ A codebook is Paged, with one record float32 [256, 4] per subspace.
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_1D, F32_2D, I64_1D, U8_2D
 from tachiomdb.kernels.build.nearest import keep_best
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import CODES, LANES, WORD, Paged, Query
@@ -42,12 +43,12 @@ def _product(parts: tuple[Lanes, ...], book: np.ndarray, code: int) -> Lanes:
 
 @loop
 def encode(
-    vectors: np.ndarray,
-    order: np.ndarray,
+    vectors: F32_2D,
+    order: I64_1D,
     codebook: Paged,
-    penalties: np.ndarray,
+    penalties: F32_2D,
     work: Query,
-    codes: np.ndarray,
+    codes: U8_2D,
 ) -> None:
     """The nearest codes uint8 [n, subspaces] of vectors float32 [n, width].
 
@@ -113,7 +114,7 @@ def residual_scores(table: np.ndarray, codes: np.ndarray) -> Lanes:
 
 
 @loop
-def add_residuals(codebook: Paged, codes: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
+def add_residuals(codebook: Paged, codes: U8_2D, lengths: F32_1D, out: F32_2D) -> None:
     """Add codes uint8 [n, subspaces], times lengths float32 [n], to out float32 [n, width]."""
     for subspace in range(codebook.length):
         book = view(record_address(codebook, subspace), CODES * WORD, np.float32)

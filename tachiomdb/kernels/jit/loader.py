@@ -36,18 +36,12 @@ _SOURCES = _sources_digest()  # as imported: the package may be upgraded under a
 
 @cache
 def _build_digest() -> str:
-    """Of all that the machine code depends on, apart from a kernel's arrays."""
+    """Of all that the machine code depends on."""
     build = [llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.llvm_version_info]
     build += [os.environ.get(f"NUMBA_{name}") for name in _TARGET_VARIABLES]
     with suppress(RuntimeError):  # LLVM cannot list them on every system
         build.append(llvm.get_host_cpu_features().flatten())
     return _SOURCES + repr(build)
-
-
-def _array_types(value: Any) -> str:
-    if isinstance(value, tuple):
-        return "".join(map(_array_types, value))
-    return f"{value.dtype.str}[{value.ndim}]" if isinstance(value, np.ndarray) else ""
 
 
 def _read_cached(path: Path) -> bytes | None:
@@ -70,7 +64,7 @@ def _write_cached(path: Path, code: bytes) -> None:
 
 
 class Kernel:
-    """A loop of this package. The first call fixes the types of its arrays.
+    """A loop of this package.
 
     It releases the GIL unless it is `brief`: taking it back from a busy thread would take longer.
     """
@@ -80,30 +74,30 @@ class Kernel:
         self._entry: Callable[[tuple[Any, ...]], Any] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._entry or self._load(arguments))(arguments)
+        return (self._entry or self._load())(arguments)
 
-    def _machine_code(self, arguments: tuple[Any, ...]) -> bytes:
+    def _machine_code(self) -> bytes:
         folder = os.environ.get("TACHIOMDB_CACHE") or platformdirs.user_cache_dir("tachiomdb")
-        digest = xxh3_128((_build_digest() + _array_types(arguments)).encode()).hexdigest()
+        digest = xxh3_128(_build_digest().encode()).hexdigest()
         path = Path(folder, f"{self._name}-{digest}.o")
         if (code := _read_cached(path)) is None:
             from tachiomdb.kernels.jit.linker import machine_code
 
             module = f"tachiomdb.kernels.{self._module}"
-            code = machine_code(module, self._name, arguments, _ENTRY, self._brief)
+            code = machine_code(module, self._name, _ENTRY, self._brief)
             if _sources_digest() == _SOURCES:
                 _write_cached(path, code)
         return code
 
-    def _load(self, arguments: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
+    def _load(self) -> Callable[[tuple[Any, ...]], Any]:
         with COMPILER_LOCK:
             if self._entry is None:
                 llvm.initialize_native_target()
                 llvm.initialize_native_asmprinter()
                 # Not the PyExc_ symbols, whose meaning numba changes once it is imported.
-                for exception in (TypeError, IndexError):
-                    llvm.add_symbol(f"tachiomdb_{exception.__name__}", id(exception))
-                code = llvm.ObjectFileRef.from_data(self._machine_code(arguments))
+                for kind in (TypeError, IndexError, np.ndarray):
+                    llvm.add_symbol(f"tachiomdb_{kind.__name__}", id(kind))
+                code = llvm.ObjectFileRef.from_data(self._machine_code())
                 machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
                 engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
                 engine.add_object_file(code)

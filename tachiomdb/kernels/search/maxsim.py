@@ -6,6 +6,7 @@ A copy lies at one address: its token count as int64 in the 8 bytes before it, t
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_2D, F64_1D, I64_1D
 from tachiomdb.kernels.build.nearest import best_vectors, keep_best
 from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LANES, ONE_CHUNK, WORD, Paged, Query
@@ -58,15 +59,15 @@ def _maxsim_float16(address: int, tokens: int, query: Query) -> float:
 
 @loop
 def rescore(
-    addresses: np.ndarray,
+    addresses: I64_1D,
     half: bool,
-    vectors: np.ndarray,
+    vectors: F32_2D,
     query: Query,
-    estimates: np.ndarray,
+    estimates: F64_1D,
     deviations: float,
     least: int,
-    heap: np.ndarray,
-    scores: np.ndarray,
+    heap: F64_1D,
+    scores: F64_1D,
 ) -> int:
     """Score the copies at addresses int64 [n] into scores float64 [n]; return how many.
 

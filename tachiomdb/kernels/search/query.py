@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_2D
 from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LANES, Query
 from tachiomdb.kernels.simd.lanes import load, splat, store
@@ -9,7 +10,7 @@ from tachiomdb.kernels.simd.quantise import pack_block, to_columns
 
 
 @loop
-def fill_query(vectors: np.ndarray, query: Query) -> None:
+def fill_query(vectors: F32_2D, query: Query) -> None:
     """Lay out vectors float32 [tokens, width]."""
     for block in range(len(query.blocks)):
         columns, norms = query.columns[block], query.norms[block]

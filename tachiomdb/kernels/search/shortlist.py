@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import U8_1D
 from tachiomdb.kernels.build.pq import fill_table, table_factor
 from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import (
@@ -65,7 +66,7 @@ def _rank(index: Index, refined: int, unit: float, scratch: Scratch) -> None:
 
 @loop
 def shortlist(
-    index: Index, query: Query, allowed: np.ndarray, dials: Dials, unit: float, scratch: Scratch
+    index: Index, query: Query, allowed: U8_1D, dials: Dials, unit: float, scratch: Scratch
 ) -> int:
     """Put the likeliest rows in scratch.rows, best first; return how many.
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tachiomdb.kernels.arrays import F32_1D, F32_2D, U8_2D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, WORD
 from tachiomdb.kernels.simd.dot import BYTE_OFFSET, scales_address
@@ -22,7 +23,7 @@ def _peak_bits(vector: np.ndarray) -> np.int32:
 
 
 @loop
-def plain_peak(vectors: np.ndarray) -> float:
+def plain_peak(vectors: F32_2D) -> float:
     """The largest magnitude in vectors float32 [n, dim]; zero if a vector is zero or not finite."""
     largest = np.int32(0)
     for i in range(len(vectors)):
@@ -34,7 +35,7 @@ def plain_peak(vectors: np.ndarray) -> float:
 
 
 @loop
-def quantise(vectors: np.ndarray, stored: np.ndarray, scales: np.ndarray) -> None:
+def quantise(vectors: F32_2D, stored: U8_2D, scales: F32_1D) -> None:
     """vectors float32 [n, width] to vectors uint8 [n, width] and scales float32 [n]."""
     for i in range(len(vectors)):
         vector, values = vectors[i], stored[i]
