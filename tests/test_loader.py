@@ -20,9 +20,10 @@ print("numba" in sys.modules)
 """
 
 
-def compiles(cache):
+def compiles(cache, before=""):
     environment = os.environ | {"TACHIOMDB_CACHE": str(cache)}
-    output = subprocess.check_output([sys.executable, "-c", ADD], env=environment, text=True)
+    command = [sys.executable, "-c", before + ADD]
+    output = subprocess.check_output(command, env=environment, text=True)
     sums, imported_numba = output.splitlines()
     assert sums == "[1.0, 2.0]"
     return imported_numba == "True"
@@ -52,3 +53,25 @@ def test_arguments_of_another_kind_raise():
 def test_kernels_compile_though_numba_is_switched_off(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     assert compiles(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows always has one")
+def test_kernels_run_without_a_home_folder(monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert compiles("", before="import pwd; pwd.getpwuid = {}.__getitem__")
+
+
+def test_a_programs_own_settings_leave_the_same_code(tmp_path):
+    assert compiles(tmp_path / "plain")
+    settings = "import numba; numba.config.BOUNDSCHECK = 1; numba.config.LOOP_VECTORIZE = 0"
+    assert compiles(tmp_path / "set", before=settings)
+    (plain,), (under_settings,) = (tmp_path / "plain").iterdir(), (tmp_path / "set").iterdir()
+    assert plain.name == under_settings.name
+    assert abs(plain.stat().st_size - under_settings.stat().st_size) < 64  # names are numbered
+
+
+def test_code_for_a_processor_that_numba_is_held_to_is_filed_apart(tmp_path):
+    held = "import numba; numba.config.CPU_NAME, numba.config.CPU_FEATURES = 'generic', ''"
+    assert compiles(tmp_path, before=held) and compiles(tmp_path) and not compiles(tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2

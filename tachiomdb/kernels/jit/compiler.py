@@ -7,13 +7,17 @@ from typing import Any, TypeVar
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.config import _OptLevel
+from numba.core.registry import cpu_target
+
+from tachiomdb.kernels.jit.target import requested
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
-BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
+BOUNDS_CHECKED = requested().bounds_checked
 
 # Kernels allocate nothing, so they need no reference counting (_nrt) and no numba at run time.
 _OPTIONS = {
@@ -25,23 +29,34 @@ _OPTIONS = {
 }
 
 
-def _target_features() -> frozenset[str]:
-    listed = numba.config.CPU_FEATURES
-    features = get_host_cpu_features() if listed is None else listed
-    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+# A program may have set these for its own use of numba, in a variable, a file or its code.
+_FIXED_SETTINGS = {
+    "BOUNDSCHECK": int(BOUNDS_CHECKED),
+    "DEBUG_JIT": 0,
+    "DEBUGINFO_DEFAULT": 0,
+    "DISABLE_JIT": 0,
+    "EXTEND_VARIABLE_LIFETIMES": 0,
+    "LOOP_VECTORIZE": 1,
+    "OPT": _OptLevel(3),
+    "SLP_VECTORIZE": 0,
+}
 
-
-FEATURES = _target_features()
+# numba settles on a processor once, for the whole process, so that one we cannot choose.
+_, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+TARGET = requested()._replace(processor=_PROCESSOR, features=_FEATURES)
+FEATURES = frozenset(name[1:] for name in _FEATURES.split(",") if name.startswith("+"))
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Even under NUMBA_DISABLE_JIT, which is set for other code: kernels cannot be interpreted."""
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
-    try:
-        yield
-    finally:
-        numba.config.DISABLE_JIT = disabled
+    """With our settings, during which no other thread compiles with numba."""
+    with global_compiler_lock:
+        theirs = {name: getattr(numba.config, name) for name in _FIXED_SETTINGS}
+        try:
+            vars(numba.config).update(_FIXED_SETTINGS)
+            yield
+        finally:
+            vars(numba.config).update(theirs)
 
 
 @compiling()

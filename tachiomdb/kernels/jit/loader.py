@@ -6,24 +6,28 @@ Importing numba and loading its own cache, which is pickled, take most of a seco
 import ctypes
 import os
 import secrets
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 import platformdirs
 from xxhash import xxh3_128, xxh3_128_digest
+
+from tachiomdb.kernels.jit.target import Target, requested
 
 COMPILER_LOCK = threading.RLock()
 
 _ENTRY = "tachiomdb_entry"
 _CHECKSUM_BYTES = 16
 _EntryPoint = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
-_TARGET_VARIABLES = ("CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "BOUNDSCHECK", "OPT")
 
 
 def _sources_digest() -> str:
@@ -35,18 +39,28 @@ _SOURCES = _sources_digest()  # as imported: the package may be upgraded under a
 
 
 @cache
-def _build_digest() -> str:
-    """Of all that the machine code depends on."""
-    build = [llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.llvm_version_info]
-    build += [os.environ.get(f"NUMBA_{name}") for name in _TARGET_VARIABLES]
-    with suppress(RuntimeError):  # LLVM cannot list them on every system
-        build.append(llvm.get_host_cpu_features().flatten())
-    return _SOURCES + repr(build)
+def _versions() -> str:
+    """Of all that makes the machine code, and whose structures it reads."""
+    numba = find_spec("numba")
+    assert numba is not None and numba.origin is not None
+    numba_version = Path(numba.origin).with_name("_version.py").read_text("utf-8")
+    python = sys.implementation.cache_tag, object.__basicsize__
+    compiler = llvm.get_process_triple(), llvm.llvm_version_info, llvmlite.__version__
+    return repr((_SOURCES, numba_version, np.__version__, python, compiler))
 
 
-def _read_cached(path: Path) -> bytes | None:
+def _cache_path(name: str, target: Target) -> Path | None:
+    with suppress(RuntimeError):  # there is no home folder: each process compiles for itself
+        folder = os.environ.get("TACHIOMDB_CACHE") or platformdirs.user_cache_dir("tachiomdb")
+        return Path(
+            folder, f"{name}-{xxh3_128((_versions() + repr(target)).encode()).hexdigest()}.o"
+        )
+    return None
+
+
+def _read_cached(path: Path | None) -> bytes | None:
     with suppress(OSError):
-        stored = path.read_bytes()
+        stored = path.read_bytes() if path else b""
         if stored[:_CHECKSUM_BYTES] == xxh3_128_digest(code := stored[_CHECKSUM_BYTES:]):
             return code
     return None
@@ -77,15 +91,15 @@ class Kernel:
         return (self._entry or self._load())(arguments)
 
     def _machine_code(self) -> bytes:
-        folder = os.environ.get("TACHIOMDB_CACHE") or platformdirs.user_cache_dir("tachiomdb")
-        digest = xxh3_128(_build_digest().encode()).hexdigest()
-        path = Path(folder, f"{self._name}-{digest}.o")
-        if (code := _read_cached(path)) is None:
-            from tachiomdb.kernels.jit.linker import machine_code
+        if code := _read_cached(_cache_path(self._name, requested())):
+            return code
+        from tachiomdb.kernels.jit import compiler, linker
 
+        # If the program has held numba to another processor, the code is filed under that one.
+        if not (code := _read_cached(path := _cache_path(self._name, compiler.TARGET))):
             module = f"tachiomdb.kernels.{self._module}"
-            code = machine_code(module, self._name, _ENTRY, self._brief)
-            if _sources_digest() == _SOURCES:
+            code = linker.machine_code(module, self._name, _ENTRY, self._brief)
+            if path and _sources_digest() == _SOURCES:
                 _write_cached(path, code)
         return code
 

@@ -73,8 +73,9 @@ elif "avx2" in FEATURES:
 else:
     TARGET, _multiply, _REGISTER = "generic", _generic, 4
 
-# VNNI multiplies vectors with their offset still on; the sums' start takes it off again.
-BYTE_OFFSET = 128 if _multiply is _vnni else 0
+# VNNI multiplies bytes with their offset still on, and a block's starting sums take it off again.
+# Every target makes the same blocks, so that kernels compiled for different ones can be mixed.
+_OFFSET_STAYS_ON = int(_multiply is _vnni)
 
 
 @intrinsic
@@ -115,7 +116,7 @@ def dot_four(a: int, b: int, c: int, d: int, block: np.ndarray) -> tuple[Lanes, 
     words = len(block) - 2
     vector_a, vector_b = view(a, words, np.int32), view(b, words, np.int32)
     vector_c, vector_d = view(c, words, np.int32), view(d, words, np.int32)
-    sum_a = sum_b = sum_c = sum_d = load(block, words * LANES)
+    sum_a = sum_b = sum_c = sum_d = load(block, words * LANES) * _OFFSET_STAYS_ON
     for word in range(words):
         query = load(block, word * LANES)
         sum_a = dot(sum_a, vector_a[word], query)

@@ -5,7 +5,7 @@ import numpy as np
 from tachiomdb.kernels.arrays import F32_1D, F32_2D, U8_2D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, WORD
-from tachiomdb.kernels.simd.dot import BYTE_OFFSET, scales_address
+from tachiomdb.kernels.simd.dot import scales_address
 from tachiomdb.kernels.simd.lanes import int64, load, maximum, rounded, splat, store
 from tachiomdb.kernels.simd.memory import natural, view
 
@@ -91,5 +91,5 @@ def pack_block(columns: np.ndarray, block: np.ndarray) -> None:
             whole = rounded(load(columns, (word * WORD + byte) * LANES) * factors, np.int32)
             packed, sums = packed | (whole & 255) << 8 * byte, sums + whole
         store(block, word * LANES, packed)
-    store(block, words * LANES, sums * -BYTE_OFFSET)
+    store(block, words * LANES, sums * -128)
     store(scales, 0, peaks * (1 / 127))
