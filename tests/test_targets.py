@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tachiomdb.kernels.jit.compiler import FEATURES
+from tachiomdb.kernels.jit.compiler import FEATURES, TARGET
+from tachiomdb.kernels.jit.linker import machine_code
 
 RUN = """
 import sys, pytest
@@ -40,3 +42,13 @@ def test_kernels_agree_with_numpy(target, cpu, features, bounds_checked):
     command = [sys.executable, "-c", RUN, target, checked, *files]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.skipif(not TARGET.has_sdot, reason="needs an Arm processor with sdot")
+def test_the_compiled_code_has_sdot():
+    code = machine_code("tachiomdb.kernels.build.nearest", "assign", "entry", False)
+    for start in range(4):  # an instruction is four bytes, of which these bits name it
+        words = np.frombuffer(code, "<u4", (len(code) - start) // 4, start)
+        if np.count_nonzero(words & 0xFFE0FC00 == 0x4E809400) >= 32:
+            return
+    pytest.fail("no sdot")

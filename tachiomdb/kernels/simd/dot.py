@@ -6,11 +6,13 @@ tokens as int32 [words + 2, 32]: their signed words, each sum's start, and float
 
 from typing import Any
 
+import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from tachiomdb.kernels.jit import compiler
 from tachiomdb.kernels.jit.compiler import FEATURES, I8, I16, I32, emit_call, inline
 from tachiomdb.kernels.layout import LANES
 from tachiomdb.kernels.simd.lanes import (
@@ -54,6 +56,15 @@ def _avx2(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
     return builder.add(sums, fours)
 
 
+def _sdot(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
+    # As assembly, since LLVM refuses its intrinsic wherever it has not recognised the processor.
+    llvm.initialize_native_asmparser()
+    operands = sums, _signed_bytes(builder, vector), _as(builder, query, I8)
+    signature = ir.FunctionType(sums.type, [operand.type for operand in operands])
+    text = ".arch_extension dotprod\nsdot $0.4s, $2.16b, $3.16b"
+    return builder.asm(signature, text, "=w,0,w,w", operands, side_effect=False)
+
+
 def _generic(builder: Any, sums: Any, vector: Any, query: Any) -> Any:
     def halves(value: Any, element: Any) -> tuple[Any, Any]:
         value = _as(builder, value, element)
@@ -70,12 +81,15 @@ elif "avxvnni" in FEATURES:
     TARGET, _multiply, _REGISTER = "avx-vnni", _vnni, 8
 elif "avx2" in FEATURES:
     TARGET, _multiply, _REGISTER = "avx2", _avx2, 8
+elif compiler.TARGET.has_sdot:
+    TARGET, _multiply, _REGISTER = "sdot", _sdot, 4
 else:
     TARGET, _multiply, _REGISTER = "generic", _generic, 4
 
 # VNNI multiplies bytes with their offset still on, and a block's starting sums take it off again.
 # Every target makes the same blocks, so that kernels compiled for different ones can be mixed.
 _OFFSET_STAYS_ON = int(_multiply is _vnni)
+_TWO_AT_A_TIME = _multiply is _sdot  # the sums of four vectors would fill all of Arm's registers
 
 
 @intrinsic
@@ -108,11 +122,24 @@ def block_scales(block: np.ndarray) -> Lanes:
 
 
 @inline
+def _dot_two(a: int, b: int, block: np.ndarray) -> tuple[Lanes, Lanes]:
+    words = len(block) - 2
+    vector_a, vector_b = view(a, words, np.int32), view(b, words, np.int32)
+    sum_a = sum_b = load(block, words * LANES) * _OFFSET_STAYS_ON
+    for word in range(words):
+        query = load(block, word * LANES)
+        sum_a, sum_b = dot(sum_a, vector_a[word], query), dot(sum_b, vector_b[word], query)
+    return to_float(sum_a), to_float(sum_b)
+
+
+@inline
 def dot_four(a: int, b: int, c: int, d: int, block: np.ndarray) -> tuple[Lanes, ...]:
     """Unscaled products of the vectors at four addresses with a block int32 [words + 2, 32].
 
     Four at a time, so that each load of the query serves four independent sums.
     """
+    if _TWO_AT_A_TIME:
+        return _dot_two(a, b, block) + _dot_two(c, d, block)
     words = len(block) - 2
     vector_a, vector_b = view(a, words, np.int32), view(b, words, np.int32)
     vector_c, vector_d = view(c, words, np.int32), view(d, words, np.int32)
