@@ -13,18 +13,19 @@ from tachiomdb.index.pq import Codebook
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
 from tachiomdb.kernels.layout import (
+    DONE,
     LOW_HALF,
     ONE,
     SEGMENT,
-    Capacity,
+    UNVERIFIED,
     Centroids,
     Dials,
     Index,
     Paged,
     empty_query,
-    empty_scratch,
     paged,
 )
+from tachiomdb.kernels.spaces import Capacity, empty_scratch
 from tachiomdb.storage.transaction import ALIGNING_BYTES
 
 widths = pytest.mark.parametrize("width", [4, 12, 128])
@@ -182,14 +183,16 @@ def test_scan_and_walk_find_the_best_centroids(rng, width, tokens, scan):
     scratch = empty_scratch(1, width, Capacity(6005, 0, 0))
     for _ in range(2):  # the second search must not see the first one's scores
         vectors = 30 * made.vectors[rng.integers(0, 6000, tokens)]
-        unit = find_centroids(made.centroids, as_query(vectors), scan, beam, beam, scratch)
+        unit = find_centroids(made.centroids, as_query(vectors), scan, beam, beam, scratch.walk)
         expected = made.vectors @ rounded_to_8_bits(vectors).T * unit
-        met = scratch.met[0, : scratch.counts[0, 0]]
+        met = scratch.walk.met[0, : scratch.walk.counts[0, 0]]
         assert len(set(met)) == len(met) and set(range(6000, 6005)) <= set(met)
         assert len(met) == 6005 if scan else len(met) < 4000
-        np.testing.assert_allclose(scratch.lanes[0, : len(met), :tokens], expected[met], atol=0.6)
+        np.testing.assert_allclose(
+            scratch.walk.lanes[0, : len(met), :tokens], expected[met], atol=0.6
+        )
         best = -np.sort(-expected[:6000], axis=0)[:beam]
-        assert np.mean(np.abs(scratch.best[0, :beam, :tokens] - best) < 0.6) >= (
+        assert np.mean(np.abs(scratch.walk.best[0, :beam, :tokens] - best) < 0.6) >= (
             1 if scan else 0.95
         )
 
@@ -244,11 +247,14 @@ def searched(rng, width, tokens):
     query, everything = as_query(vectors), np.full(32, 255, np.uint8)
     scratch = empty_scratch(len(query.blocks), width, Capacity(506, 128, 20))
 
-    def run(allowed=everything, scan=True, **changes):
-        dials = Dials(64, 8, 8, 1000, 1000, 1000, False, 2.0, -1.0, 1e9, 1e3)._replace(**changes)
-        unit = find_centroids(index.centroids, query, scan, dials.beam, dials.probes, scratch)
+    def run(allowed=everything, scan=True, expected=DONE, **changes):
+        dials = Dials(8, 8, 64, 1000, 1000, 1000, False, 2.0, 0, -1.0, 128, 1e9, 1e3)
+        dials = dials._replace(**changes)
+        unit = find_centroids(index.centroids, query, scan, dials.beam, dials.probes, scratch.walk)
         gather(index, query, dials.probes, unit, scratch)
-        return shortlist(index, query, allowed, dials, unit, scratch)
+        status, count = shortlist(index, query, allowed, dials, unit, scratch)
+        assert status == expected
+        return count
 
     documents = segments[0].documents | segments[1].documents
     return SimpleNamespace(**locals())
@@ -272,10 +278,10 @@ def test_gather_credits_the_best_probed_centroid_of_each_token(searched):
     expected = np.array(
         [gains[ids].max(axis=0).sum() for _, ids, *_ in searched.documents.values()]
     )
-    credits = searched.scratch.credits[numbers]
+    credits = searched.scratch.gather.credits[numbers]
     np.testing.assert_allclose(credits / credits.max(), expected / expected.max(), atol=0.03)
-    order = searched.scratch.candidates[:count] & LOW_HALF
-    assert order.tolist() == sorted(numbers, key=lambda n: (-searched.scratch.credits[n], n))
+    order = searched.scratch.gather.candidates[:count] & LOW_HALF
+    assert order.tolist() == sorted(numbers, key=lambda n: (-searched.scratch.gather.credits[n], n))
 
 
 @widths
@@ -283,7 +289,10 @@ def test_gather_credits_the_best_probed_centroid_of_each_token(searched):
 @pytest.mark.parametrize("reach", [0.0, 1e3])
 def test_refine_is_maxsim_of_the_decoded_vectors(searched, reach):
     count, vectors, book = searched.run(reach=reach, scan=False), searched.vectors, searched.book
-    rows, estimates = searched.scratch.rows[:count], searched.scratch.estimates[:count]
+    rows, estimates = (
+        searched.scratch.shortlist.rows[:count],
+        searched.scratch.shortlist.estimates[:count],
+    )
     assert sorted(rows) == sorted(searched.documents)
     assert (np.diff(estimates) <= 1e-5).all()
     # Half a step of the 8-bit table for each query token, at the longest residual.
@@ -306,10 +315,10 @@ def test_refine_is_maxsim_of_the_decoded_vectors(searched, reach):
 @lengths
 def test_centroid_only_maxsim(searched):
     searched.run(fewest=1, most=1)
-    _, centroids, *_ = searched.documents[searched.scratch.rows[0]]
+    _, centroids, *_ = searched.documents[searched.scratch.shortlist.rows[0]]
     scores = searched.made.vectors[centroids] @ rounded_to_8_bits(searched.vectors).T
     unit = ONE / (1.1 * np.linalg.norm(searched.vectors, axis=1).max())
-    tops = searched.scratch.tops.ravel()[: searched.tokens]
+    tops = searched.scratch.refine.tops.ravel()[: searched.tokens]
     np.testing.assert_allclose(tops, scores.max(axis=0) * unit, atol=0.6)
 
 
@@ -317,6 +326,8 @@ def test_centroid_only_maxsim(searched):
 def test_shortlist_keeps_to_allowed_rows_and_asks_for_missing_chunks(searched):
     odd = np.full(32, 0b10101010, np.uint8)
     count = searched.run(odd)
-    assert set(searched.scratch.rows[:count]) == {row for row in searched.documents if row % 2}
+    assert set(searched.scratch.shortlist.rows[:count]) == {
+        row for row in searched.documents if row % 2
+    }
     searched.segments[1].chunks[0] = 0
-    assert searched.run() < 0
+    assert searched.run(expected=UNVERIFIED) == len(searched.documents)

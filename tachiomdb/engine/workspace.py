@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from tachiomdb.index.workers import available_cores
-from tachiomdb.kernels.layout import LANES, Capacity, Scratch, empty_query, empty_scratch
+from tachiomdb.kernels.layout import LANES, empty_query
+from tachiomdb.kernels.spaces import Capacity, Scratch, empty_scratch
 
 _KEPT = available_cores() + 2
 _KEPT_BLOCKS = 16  # the space of a longer query is freed

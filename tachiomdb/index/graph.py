@@ -9,7 +9,8 @@ from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
-from tachiomdb.kernels.layout import LANES, Capacity, Centroids, empty_query, empty_scratch, paged
+from tachiomdb.kernels.layout import LANES, Centroids, empty_query, paged
+from tachiomdb.kernels.spaces import empty_walk
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
 EF_CONSTRUCTION = 100
@@ -66,16 +67,16 @@ def _missed_by_walk(
     )
 
     def check(batch: np.ndarray) -> np.ndarray:
-        query, scratch = empty_query(1, width), empty_scratch(1, width, Capacity(count, 0, 0))
+        query, space = empty_query(1, width), empty_walk(1, count)
         missed = []
         for picks in np.array_split(batch, -(-len(batch) // LANES)):
             vectors = centroids.decode(picks) / np.float32(norm)
             if squared_norms(vectors).max() > 1e-12:
                 fill_query(vectors, query)
-                unit = find_centroids(walked, query, False, _CHECKED_BEAM, 0, scratch)
-                floors = scratch.best[0, _CHECKED_BEAM - 1, : len(picks)]
+                unit = find_centroids(walked, query, False, _CHECKED_BEAM, 0, space)
+                floors = space.best[0, _CHECKED_BEAM - 1, : len(picks)]
                 belongs = squared_norms(vectors) * norm * unit > floors
-                missed.append(picks[belongs & (scratch.slots[0, picks] < 0)])
+                missed.append(picks[belongs & (space.slots[0, picks] < 0)])
         return np.concatenate([batch[:0], *missed])
 
     batches = np.array_split(np.random.default_rng(1).permutation(count), count // _BATCH + 1)

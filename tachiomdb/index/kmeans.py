@@ -6,7 +6,8 @@ import numpy as np
 
 from tachiomdb.index.byte_vectors import starts_of
 from tachiomdb.kernels.compiled import fit_groups
-from tachiomdb.kernels.layout import empty_fitting, empty_query
+from tachiomdb.kernels.layout import empty_query
+from tachiomdb.kernels.spaces import empty_fitting
 
 
 class Clusters(NamedTuple):

@@ -1,4 +1,4 @@
-"""What kernels are handed: arrays, the query, the index, the dials, and working space."""
+"""What kernels are handed: arrays, the query, the index and the dials."""
 
 from typing import Annotated, NamedTuple
 
@@ -8,20 +8,10 @@ from tachiomdb.kernels.arrays import (
     F32_1D,
     F32_2D,
     F32_3D,
-    F64_1D,
-    F64_2D,
-    I8_4D,
-    I16_1D,
-    I16_2D,
-    I16_3D,
     I32_2D,
     I32_3D,
     I64_1D,
-    I64_2D,
-    U8_1D,
-    U8_2D,
     U32_1D,
-    U32_2D,
 )
 
 LANES = 32  # query tokens in a block
@@ -32,7 +22,6 @@ LENGTH_BITS = 8  # a token's tag is centroid << 8 | residual length
 DOCUMENT_BITS = 16  # a posting is the centroid's bits below its bucket << 16 | document
 MAX_BEAM = 1024
 LOW_HALF = 0xFFFFFFFF
-FUTILE, SKEWED, NARROW = 1 << 62, 3 << 60, 1 << 61  # `shortlist` returns these, or a count
 CACHE_LINE = 64
 ONE_CHUNK = 62  # the shift of an array that is not split
 
@@ -138,117 +127,28 @@ class Index(NamedTuple):
 
 
 class Dials(NamedTuple):
-    depth: int  # how many hits the stopping rules protect
+    """All of a search's policy that kernels follow. `engine/search/tuning.py` sets it."""
+
     probes: int  # centroids probed per query token
     beam: int  # centroids per query token whose neighbours the walk visits
+    depth: int  # how many hits the stopping rules protect
     fewest: int  # candidates always looked at
     most: int  # candidates looked at, at most
     futile: int  # give up if the top still changes after this many
     reached_only: bool  # give up on coming to a document that no probe reached
     patience: float  # stop this many times further on than the top last changed
+    spared: int  # so many of the top's last changes do not count for that
     alpha: float  # the paper's pruning of weak candidates; negative for none
+    warm_up: int  # candidates refined in any case, to learn how far PQ moves a score
     deviations: float  # how far off a centroid-only score may be before PQ is skipped
     reach: float  # how much of a residual's length may point along a query token
-    fair_share: float = 0.0  # of gather's best, what a filter unrelated to the query would allow
+    skew_sample: int = 0  # a filter is tried on so many of gather's best, if any
+    skew_least: int = 0  # and shuns them if it lets fewer than this through
 
 
-class Scores(NamedTuple):
-    """The centroids that one block of query tokens has met, each in a slot."""
-
-    slots: np.ndarray  # int32 [centroids], -1 if not met
-    met: np.ndarray  # uint32 [centroids + 1], by slot
-    lanes: np.ndarray  # int16 [centroids + 4, 32], by slot
-    counts: np.ndarray  # int64 [2]: slots given out, slots scored
-
-
-class Scratch(NamedTuple):
-    """Working space for one search at a time. The first eight have a leading axis of blocks."""
-
-    slots: I32_2D
-    met: U32_2D
-    lanes: I16_3D
-    counts: I64_2D
-    tables: I8_4D  # [blocks, subspaces, 256, 32]
-    best: I16_3D  # [blocks, MAX_BEAM, 32], each lane's top scores
-    tops: I16_2D  # [blocks, 32]
-    token_slots: U32_2D  # [blocks, tokens of the longest document]
-    pending: U32_1D  # [centroids + 1]
-    gains: U8_2D  # [centroids, 32]
-    held: U8_2D  # [segment documents, 32], zero between uses
-    marks: U8_1D  # [segment documents], zero between uses
-    credits: I16_1D  # [documents]
-    candidates: I64_1D  # [documents]
-    keys: I64_1D  # [documents]
-    refined: F64_1D  # [documents], by position among the candidates
-    changes: I64_1D  # [documents], the positions at which the top changed
-    contenders: U32_1D  # [tokens of the longest document + 1]
-    heap: F64_1D  # [documents]
-    rows: I64_1D  # [documents], the result
-    estimates: F64_1D  # [documents], the result
-
-
-class Capacity(NamedTuple):
-    centroids: int
-    documents: int  # a multiple of 32
-    longest: int
-
-
-def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
-    centroids, documents, longest = capacity
-    in_segment = min(documents, 1 << DOCUMENT_BITS)
-    return Scratch(
-        slots=np.full((blocks, centroids), -1, np.int32),
-        met=np.zeros((blocks, centroids + 1), np.uint32),
-        lanes=aligned_zeros((blocks, centroids + 4, LANES), np.int16),
-        counts=np.zeros((blocks, 2), np.int64),
-        tables=aligned_zeros((blocks, width // WORD, CODES, LANES), np.int8),
-        best=aligned_zeros((blocks, MAX_BEAM, LANES), np.int16),
-        tops=aligned_zeros((blocks, LANES), np.int16),
-        token_slots=np.zeros((blocks, longest), np.uint32),
-        pending=np.zeros(centroids + 1, np.uint32),
-        gains=aligned_zeros((centroids, LANES), np.uint8),
-        held=aligned_zeros((in_segment, LANES), np.uint8),
-        marks=aligned_zeros((in_segment,), np.uint8),
-        credits=aligned_zeros((documents,), np.int16),
-        candidates=np.zeros(documents, np.int64),
-        keys=np.zeros(documents, np.int64),
-        refined=np.zeros(documents, np.float64),
-        changes=np.zeros(documents, np.int64),
-        contenders=np.zeros(longest + 1, np.uint32),
-        heap=np.zeros(documents, np.float64),
-        rows=np.zeros(documents, np.int64),
-        estimates=np.zeros(documents, np.float64),
-    )
-
-
-class Fitting(NamedTuple):
-    """Working space for the k-means of one group at a time."""
-
-    jitter: F64_1D  # [vectors], random factors on how badly each is served
-    needs: F64_1D  # [vectors]
-    labels: I64_1D  # [vectors]
-    blocks: I32_3D  # [vectors / 32, width / 4 + 2, 32]
-    sums: F64_2D  # [centroids, width]
-    members: I64_1D  # [centroids]
-    heap: F64_1D  # [centroids]
-    quantised: U8_2D  # [centroids, width]
-    address: I64_1D  # [1], of `quantised`
-    scales: F32_1D  # [centroids]
-    penalties: F32_1D  # [centroids], half the squared norms
-
-
-def empty_fitting(centroids: int, width: int, jitter: np.ndarray) -> Fitting:
-    quantised = aligned_zeros((centroids, width), np.uint8)
-    return Fitting(
-        jitter=jitter,
-        needs=np.empty(len(jitter)),
-        labels=np.empty(len(jitter), np.int64),
-        blocks=aligned_zeros((-(-len(jitter) // LANES), width // WORD + 2, LANES), np.int32),
-        sums=np.empty((centroids, width)),
-        members=np.empty(centroids, np.int64),
-        heap=np.empty(centroids),
-        quantised=quantised,
-        address=paged(quantised).addresses,
-        scales=np.empty(centroids, np.float32),
-        penalties=np.empty(centroids, np.float32),
-    )
+# How `shortlist` ends.
+DONE = 0
+UNVERIFIED = 1  # it needs the chunks of its candidates to be verified, and another call
+NARROW = 2  # the probes reach too few documents
+FUTILE = 3  # gather's order is so poor that scoring everything is cheaper
+SKEWED = 4  # the filter leaves only weak matches, which lie close together

@@ -8,7 +8,8 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.index.byte_vectors import ByteVectors, starts_of
 from tachiomdb.index.coding import LENGTH_STEPS
-from tachiomdb.kernels.layout import LANES, LOW_HALF, SEGMENT, Capacity, Centroids, Index
+from tachiomdb.kernels.layout import LANES, LOW_HALF, SEGMENT, Centroids, Index
+from tachiomdb.kernels.spaces import Capacity
 from tachiomdb.storage.transaction import Transaction
 
 

@@ -9,11 +9,19 @@ from tachiomdb.engine import limits
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.vectors import pad
 from tachiomdb.engine.reading import copies_of
-from tachiomdb.engine.search.tuning import Shape, Stages, choose_stages, widened
+from tachiomdb.engine.search.tuning import (
+    TUNING,
+    Shape,
+    Stages,
+    choose_stages,
+    watching_for_skew,
+    widened,
+)
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
-from tachiomdb.kernels.layout import FUTILE, LANES, NARROW, SKEWED, Dials, Scratch
+from tachiomdb.kernels.layout import DONE, LANES, NARROW, SKEWED, UNVERIFIED, Dials
+from tachiomdb.kernels.spaces import Scratch
 from tachiomdb.storage import liveness
 from tachiomdb.storage.copies import rows_address
 from tachiomdb.types import SearchSettings
@@ -21,7 +29,6 @@ from tachiomdb.types import SearchSettings
 _NO_ESTIMATES = np.empty(0)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted
 _DECODED_BATCH = 128  # and those held in memory at once, where they are decoded from their codes
-_DEEPER, _HARDER = 10, 3  # times k and effort, under a filter that shuns the query's best
 _SCRATCH_BYTES = 2 << 30  # a query so long that it needs more is scored exactly
 
 Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
@@ -118,33 +125,39 @@ class Scorer:
         scratch = self._workspace.scratch(plan.capacity)
         too_many = stages.shortlist.fewest > limits.CANDIDATE_SHARE * shape.documents
         dials = None if too_many and not method.settings.k_docs_to_score else stages.shortlist
-        dials = dials._replace(fair_share=fair_share) if dials and fair_share else dials
+        dials = watching_for_skew(dials, fair_share) if dials and fair_share else dials
         while dials:
-            count = self._shortlist(plan, allowed, dials, scratch)
-            if count < NARROW:
+            status, count = self._shortlist(plan, allowed, dials, scratch)
+            if status == DONE:
                 return [self._rescore(scratch, count, k, stages)]
-            if count == SKEWED:
-                harder = method._replace(effort=_HARDER * method.effort)
-                return self._under(plan, allowed, share, _DEEPER * dials.depth, harder, 0.0)
-            dials = None if count == FUTILE else widened(dials, index.centroids.vectors.length)
+            if status == SKEWED:
+                harder = method._replace(effort=TUNING.skew_effort * method.effort)
+                return self._under(plan, allowed, share, TUNING.skew_depth * dials.depth, harder, 0)
+            dials = widened(dials, index.centroids.vectors.length) if status == NARROW else None
         return self._exactly(liveness.among(plan.rows(), allowed))
 
-    def _shortlist(self, plan: Plan, allowed: np.ndarray, dials: Dials, scratch: Scratch) -> int:
+    def _shortlist(
+        self, plan: Plan, allowed: np.ndarray, dials: Dials, scratch: Scratch
+    ) -> tuple[int, int]:
         index, query, centroids = plan.index, self.query, plan.index.centroids
         scan = centroids.vectors.length * centroids.vectors.stride <= limits.SCAN_VALUES
-        unit = find_centroids(centroids, query, scan, dials.beam, dials.probes, scratch)
-        self._lap("centroids", sum(scratch.counts[:, 0].tolist()))
+        unit = find_centroids(centroids, query, scan, dials.beam, dials.probes, scratch.walk)
+        self._lap("centroids", sum(scratch.walk.counts[:, 0].tolist()))
         self._lap("gather", gather(index, query, dials.probes, unit, scratch))
-        while (count := shortlist(index, query, allowed, dials, unit, scratch)) < 0:
-            plan.resolve(self._snapshot.txn, scratch.candidates[:-count])
-        self._lap("refine", count if count < NARROW else 0)
-        return count
+        while True:
+            status, count = shortlist(index, query, allowed, dials, unit, scratch)
+            if status != UNVERIFIED:
+                self._lap("refine", count)
+                return status, count
+            plan.resolve(self._snapshot.txn, scratch.gather.candidates[:count])
 
     def _rescore(self, scratch: Scratch, count: int, k: int, stages: Stages) -> Scored:
         offered = 2 * stages.rescored
         while True:
-            rows = scratch.rows[: min(offered, count)].copy()
-            scored = self.score(rows, scratch.estimates, k, stages.deviations, stages.rescored)
+            rows = scratch.shortlist.rows[: min(offered, count)].copy()
+            scored = self.score(
+                rows, scratch.shortlist.estimates, k, stages.deviations, stages.rescored
+            )
             if len(scored[0]) < offered:
                 self._lap("rescore", len(scored[0]))
                 return scored

@@ -5,11 +5,12 @@ import numpy as np
 from tachiomdb.kernels.arrays import F32_1D, F32_2D, F64_2D, I64_1D
 from tachiomdb.kernels.build.nearest import best_vectors
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Fitting, Paged, Query
+from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Paged, Query
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import natural, record_address
 from tachiomdb.kernels.simd.quantise import decode_vector, pack_block, quantise, to_columns
 from tachiomdb.kernels.simd.ranking import offer
+from tachiomdb.kernels.spaces import Fitting
 
 _SEEDING_ROUNDS = 5
 _ITERATIONS = 10

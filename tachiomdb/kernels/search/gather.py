@@ -5,15 +5,7 @@ from typing import Any
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import (
-    DOCUMENT_BITS,
-    LANES,
-    Index,
-    Paged,
-    Query,
-    Scores,
-    Scratch,
-)
+from tachiomdb.kernels.layout import DOCUMENT_BITS, LANES, Index, Paged, Query
 from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, largest_norm
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
@@ -34,6 +26,7 @@ from tachiomdb.kernels.simd.lanes import (
 )
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
 from tachiomdb.kernels.simd.ranking import sort_keys
+from tachiomdb.kernels.spaces import GatherSpace, Scores, Scratch
 
 MAX_CREDIT = 255 * LANES
 _IMPUTED = 0.7  # a document that no probe reaches counts as this much of the last probe's score
@@ -64,12 +57,12 @@ def _choose_probes(
     radii: np.ndarray,
     norms: Lanes,
     factor: float,
-    scratch: Scratch,
+    space: GatherSpace,
 ) -> int:
-    """List in scratch.pending the centroids in some lane's top; return how many.
+    """List in space.probed the centroids in some lane's top; return how many.
 
     best is int16 [probes, 32]; radii float32 [trained]; norms the query tokens', in lane units.
-    Each one's gain over the imputed score, times `factor`, goes to scratch.gains for all lanes:
+    Each one's gain over the imputed score, times `factor`, goes to space.gains for all lanes:
     a centroid probed for one query token often suits others too.
     """
     last = load(best, (len(best) - 1) * LANES)
@@ -82,8 +75,8 @@ def _choose_probes(
             centroid = scores.met[slot]
             radius = radii[centroid] if centroid < len(radii) else np.float32(0)
             gains = (to_float(lanes) + norms * (_RADIUS_SHARE * radius) - imputed) * factor
-            store(scratch.gains, count * LANES, rounded(minimum(maximum(gains, 0), 255), np.uint8))
-            scratch.pending[natural(count)] = centroid
+            store(space.gains, count * LANES, rounded(minimum(maximum(gains, 0), 255), np.uint8))
+            space.probed[natural(count)] = centroid
             count += 1
     return count
 
@@ -102,18 +95,20 @@ def _bucket(segment: Any, trained: int, centroid: int) -> tuple[int, int, int]:
 
 
 @loop
-def _credit_segment(segment: Any, trained: int, probes: int, blocks: int, scratch: Scratch) -> None:
+def _credit_segment(
+    segment: Any, trained: int, probes: int, blocks: int, space: GatherSpace
+) -> None:
     """Add to each document's credit its best gain in every lane, averaged over `blocks`."""
-    shift, held, marks = segment.posting_shift, scratch.held, scratch.marks
+    shift, held, marks = segment.posting_shift, space.held, space.marks
     chunks = view(segment.postings, (segment.posting_count >> shift) + 1, np.int64)
     postings = Paged(chunks, shift, 4, segment.posting_count)
     for probe in range(probes):
-        at, end, _ = _bucket(segment, trained, int64(scratch.pending[probe]))
+        at, end, _ = _bucket(segment, trained, int64(space.probed[probe]))
         if at < end:
             prefetch_span(record_address(postings, at), min(4 * (end - at), 256))
     for probe in range(probes):
-        at, end, tag = _bucket(segment, trained, int64(scratch.pending[probe]))
-        gains = load(scratch.gains, probe * LANES)
+        at, end, tag = _bucket(segment, trained, int64(space.probed[probe]))
+        gains = load(space.gains, probe * LANES)
         while at < end:
             stop = min(end, (at >> shift) + 1 << shift)
             run = view(record_address(postings, at), stop - at, np.uint32)
@@ -124,7 +119,7 @@ def _credit_segment(segment: Any, trained: int, probes: int, blocks: int, scratc
                     store(held, document * LANES, maximum(load(held, document * LANES), gains))
                     marks[document] = 1
             at = stop
-    credits, nothing = scratch.credits[segment.first_document :], splat(0, np.uint8)
+    credits, nothing = space.credits[segment.first_document :], splat(0, np.uint8)
     for first in range(0, segment.documents, LANES):
         marked = above(load(marks, first), 0)
         store(marks, first, nothing)
@@ -146,24 +141,24 @@ def _reaching(credits: np.ndarray, credit: int) -> int:
 
 @loop
 def gather(index: Index, query: Query, probes: int, unit: float, scratch: Scratch) -> int:
-    """Fill scratch.credits, given `find_centroids`' unit; return how many documents have any."""
+    """Fill the credits, given `find_centroids`' unit; return how many documents have any."""
     centroids, blocks, gain = index.centroids, len(query.blocks), 1.0
     ranks = min(probes, centroids.vectors.length)
     for block in range(blocks):
-        scores, best = block_scores(scratch, block), scratch.best[block][:ranks]
+        scores, best = block_scores(scratch.walk, block), scratch.walk.best[block][:ranks]
         gain = max(gain, _largest_gain(scores, best, centroids.side_vectors.length))
     gain += _RADIUS_SHARE * index.usual_radius * largest_norm(query) * unit
     for first in range(0, index.documents, LANES):
-        store(scratch.credits, first, splat(0, np.int16))
+        store(scratch.gather.credits, first, splat(0, np.int16))
     for block in range(blocks):
-        scores, best = block_scores(scratch, block), scratch.best[block][:ranks]
+        scores, best = block_scores(scratch.walk, block), scratch.walk.best[block][:ranks]
         norms = load(query.norms, block * LANES) * unit
-        chosen = _choose_probes(scores, best, index.radii, norms, 255 / gain, scratch)
+        chosen = _choose_probes(scores, best, index.radii, norms, 255 / gain, scratch.gather)
         for number in range(len(index.segments)):
             _credit_segment(
-                index.segments[number], centroids.vectors.length, chosen, blocks, scratch
+                index.segments[number], centroids.vectors.length, chosen, blocks, scratch.gather
             )
-    return _reaching(scratch.credits[: index.documents], int64(1))
+    return _reaching(scratch.gather.credits[: index.documents], int64(1))
 
 
 @inline
@@ -199,7 +194,7 @@ def credit_floor(credits: np.ndarray, wanted: int) -> int:
 
 @loop
 def add_candidates(
-    index: Index, allowed: np.ndarray, floor: int, ceiling: int, count: int, scratch: Scratch
+    index: Index, allowed: np.ndarray, floor: int, ceiling: int, count: int, space: GatherSpace
 ) -> int:
     """Append, best first, the documents with floor <= credit < ceiling; return the new count.
 
@@ -210,7 +205,7 @@ def add_candidates(
         segment = index.segments[number]
         end = segment.first_document + segment.documents
         for first in range(segment.first_document, end, LANES):
-            credits = load(scratch.credits, first)
+            credits = load(space.credits, first)
             chosen = above(credits, floor - 1) & ~above(credits, ceiling - 1)
             chosen &= (1 << min(LANES, end - first)) - 1
             while chosen:
@@ -218,8 +213,8 @@ def add_candidates(
                 chosen &= chosen - 1
                 row = row_of(segment, document)
                 if int64(allowed[row >> 3]) >> (row & 7) & 1:
-                    credit = int64(scratch.credits[document])
-                    scratch.candidates[count] = -credit << 32 | document
+                    credit = int64(space.credits[document])
+                    space.candidates[count] = -credit << 32 | document
                     count += 1
-    sort_keys(scratch.candidates[start:count])
+    sort_keys(space.candidates[start:count])
     return count

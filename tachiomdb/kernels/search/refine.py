@@ -6,7 +6,7 @@ import numpy as np
 
 from tachiomdb.kernels.build.pq import residual_scores
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, LENGTH_BITS, Index, Query, Scratch
+from tachiomdb.kernels.layout import LANES, LENGTH_BITS, Index, Query
 from tachiomdb.kernels.search.gather import segment_of
 from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, meet, score_met
 from tachiomdb.kernels.simd.lanes import (
@@ -24,6 +24,7 @@ from tachiomdb.kernels.simd.lanes import (
     where_above,
 )
 from tachiomdb.kernels.simd.memory import natural, prefetch, view
+from tachiomdb.kernels.spaces import Scratch
 
 _LENGTH_MASK = (1 << LENGTH_BITS) - 1
 
@@ -66,12 +67,12 @@ def centroid_maxsim(
     """MaxSim in lane units from centroids and residual lengths, without reading any code.
 
     A token counts as its centroid's score, plus `margin` times its length and the query token's.
-    Leaves the best centroid scores in scratch.tops, and the tokens' slots in scratch.token_slots.
+    Leaves the best centroid scores, and the tokens' slots, in scratch.refine.
     """
     tags = view(coded.tags, coded.tokens, np.uint32)
     trained, score = index.centroids.vectors.length, 0.0
     for block in range(len(query.blocks)):
-        scores, slots = block_scores(scratch, block), scratch.token_slots[block]
+        scores, slots = block_scores(scratch.walk, block), scratch.refine.token_slots[block]
         count = scores.counts[0]
         for token in range(len(tags)):
             centroid = int64(tags[token]) >> LENGTH_BITS
@@ -84,7 +85,7 @@ def centroid_maxsim(
         for token in range(len(tags)):
             top = maximum(top, load(scores.lanes, slots[token] * LANES))
             bound = maximum(bound, _halved_bound(scores.lanes, slots[token], tags[token], steps))
-        store(scratch.tops, block * LANES, top)
+        store(scratch.refine.tops, block * LANES, top)
         score += 2 * total(to_float(bound))
     return score
 
@@ -99,10 +100,13 @@ def pq_maxsim(
     centroid score, even with their margin, are skipped.
     """
     tags, subspaces = view(coded.tags, coded.tokens, np.uint32), index.codebook.length
-    contenders, score = scratch.contenders, 0.0
+    contenders, score = scratch.refine.contenders, 0.0
     for block in range(len(query.blocks)):
-        lanes, table = scratch.lanes[block], scratch.tables[block]
-        slots, bar = scratch.token_slots[block], load(scratch.tops, block * LANES) >> 1
+        lanes, table = scratch.walk.lanes[block], scratch.refine.tables[block]
+        slots, bar = (
+            scratch.refine.token_slots[block],
+            load(scratch.refine.tops, block * LANES) >> 1,
+        )
         bar = where_above(load(query.norms, block * LANES), 0, bar, splat(HIGHEST, np.int16))
         steps, count = _gain_steps(query, block, margin), 0
         for token in range(len(tags)):

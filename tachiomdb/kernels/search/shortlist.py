@@ -6,15 +6,16 @@ from tachiomdb.kernels.arrays import U8_1D
 from tachiomdb.kernels.build.pq import fill_table, table_factor
 from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import (
+    DONE,
     FUTILE,
     LOW_HALF,
     NARROW,
     ONE,
     SKEWED,
+    UNVERIFIED,
     Dials,
     Index,
     Query,
-    Scratch,
 )
 from tachiomdb.kernels.search.gather import (
     MAX_CREDIT,
@@ -28,19 +29,17 @@ from tachiomdb.kernels.search.walk import largest_norm
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import prefetch, prefetch_span
 from tachiomdb.kernels.simd.ranking import descending_key, observe, offer, sort_keys, upper_bound
-
-# Of the best documents, a filter should let 64 through. Chance leaves it under 38 once in 3,000.
-_EXPECTED, _LEAST_SHARE = 64, 0.6
+from tachiomdb.kernels.spaces import GatherSpace, Scratch
 
 
 @loop
-def _is_skewed(index: Index, allowed: np.ndarray, fair_share: float, scratch: Scratch) -> bool:
+def _is_skewed(index: Index, allowed: np.ndarray, dials: Dials, space: GatherSpace) -> bool:
     """Whether the filter, a bitmap uint8 [rows / 8], shuns the documents of the most credit."""
-    floor = credit_floor(scratch.credits[: index.documents], int64(_EXPECTED / fair_share))
+    floor = credit_floor(space.credits[: index.documents], dials.skew_sample)
     if floor == 0:
         return False
-    passed = add_candidates(index, allowed, floor, int64(MAX_CREDIT + 1), int64(0), scratch)
-    return passed < _LEAST_SHARE * _EXPECTED
+    passed = add_candidates(index, allowed, floor, int64(MAX_CREDIT + 1), int64(0), space)
+    return passed < dials.skew_least
 
 
 @loop
@@ -55,48 +54,47 @@ def _read_ahead(index: Index, coded: Coded, queue: np.ndarray) -> None:
 
 @loop
 def _rank(index: Index, refined: int, unit: float, scratch: Scratch) -> None:
-    """Turn the first `refined` of scratch.keys into scratch.rows and scratch.estimates."""
-    sort_keys(scratch.keys[:refined])
+    """Turn the first `refined` of the keys into the rows and their estimates."""
+    sort_keys(scratch.shortlist.keys[:refined])
     for i in range(refined):
-        position = scratch.keys[i] & LOW_HALF
-        document = scratch.candidates[position] & LOW_HALF
-        scratch.rows[i] = row_of(segment_of(index.segments, document), document)
-        scratch.estimates[i] = scratch.refined[position] / unit
+        position = scratch.shortlist.keys[i] & LOW_HALF
+        document = scratch.gather.candidates[position] & LOW_HALF
+        scratch.shortlist.rows[i] = row_of(segment_of(index.segments, document), document)
+        scratch.shortlist.estimates[i] = scratch.shortlist.refined[position] / unit
 
 
 @loop
 def shortlist(
     index: Index, query: Query, allowed: U8_1D, dials: Dials, unit: float, scratch: Scratch
-) -> int:
-    """Put the likeliest rows in scratch.rows, best first; return how many.
+) -> tuple[int, int]:
+    """Put the likeliest rows, best first, and their scores, all shifted alike, in the scratch.
 
-    allowed is a bitmap uint8 [rows / 8]. scratch.estimates gets their scores, all shifted alike.
-    A result of -n asks for the chunks of the first n scratch.candidates, and another call.
-    FUTILE says that gather's order is too poor, and that scoring everything is cheaper.
-    NARROW says that the probes reach too few documents.
-    SKEWED says that the filter leaves only weak matches, which lie close together.
+    allowed is a bitmap [rows / 8]. Returns a status, and the number of those rows or, with
+    UNVERIFIED, of the candidates whose chunks it needs.
     """
-    if dials.fair_share > 0 and _is_skewed(index, allowed, dials.fair_share, scratch):
-        return SKEWED
+    if dials.skew_sample and _is_skewed(index, allowed, dials, scratch.gather):
+        return int64(SKEWED), int64(0)
     factor = min(table_factor(query, index.longest_code), ONE / largest_norm(query))
     for block in range(len(query.blocks)):
-        fill_table(index.codebook, query.columns[block], factor, scratch.tables[block])
+        fill_table(index.codebook, query.columns[block], factor, scratch.refine.tables[block])
     margin = dials.reach * index.length_step * unit
     weight = index.length_step * unit / factor
-    heap, gaps = scratch.heap[: dials.depth], (0.0, 0.0, 0.0)
+    heap, gaps = scratch.shortlist.heap[: dials.depth], (0.0, 0.0, 0.0)
     for i in range(len(heap)):
         heap[i] = -np.inf
 
-    candidates, credits = scratch.candidates, scratch.credits[: index.documents]
+    candidates, credits = scratch.gather.candidates, scratch.gather.credits[: index.documents]
     count, wanted, ceiling = int64(0), dials.fewest + 8, int64(MAX_CREDIT + 1)
     position = refined = changed = changes = 0
-    spared = max(dials.depth // 10 - 1, 0)  # a long top's last few changes are too few to matter
     while position < min(dials.most, max(dials.fewest, changed * dials.patience)):
         while position == count and ceiling > 0:
             if ceiling == 1 and dials.reached_only:
-                return NARROW
+                return int64(NARROW), int64(0)
             floor, wanted = max(credit_floor(credits, wanted), min(ceiling - 1, 1)), 2 * wanted
-            count, ceiling = add_candidates(index, allowed, floor, ceiling, count, scratch), floor
+            count, ceiling = (
+                add_candidates(index, allowed, floor, ceiling, count, scratch.gather),
+                floor,
+            )
         if position == count:
             break
         if dials.alpha >= 0 and position >= dials.depth:
@@ -105,22 +103,25 @@ def shortlist(
                 break
         coded = locate(index.segments, candidates[position] & LOW_HALF)
         if coded.tags == 0:
-            return -count
+            return int64(UNVERIFIED), count
         _read_ahead(index, coded, candidates[position:count])
 
         coarse = centroid_maxsim(index, coded, query, unit, margin, scratch)
         bound = coarse + max(upper_bound(gaps, dials.deviations), 0.0)
-        if refined < 2 * dials.depth or bound >= heap[0]:
+        if refined < dials.warm_up or bound >= heap[0]:
             estimate = pq_maxsim(index, coded, query, margin, weight, scratch)
             gaps = observe(gaps, estimate - coarse)
-            scratch.refined[position] = estimate
-            scratch.keys[refined] = descending_key(estimate, position)
+            scratch.shortlist.refined[position] = estimate
+            scratch.shortlist.keys[refined] = descending_key(estimate, position)
             refined += 1
             if offer(heap, estimate):
-                scratch.changes[changes] = position + 1
-                changed, changes = scratch.changes[max(changes - spared, 0)], changes + 1
+                scratch.shortlist.changes[changes] = position + 1
+                changed, changes = (
+                    scratch.shortlist.changes[max(changes - dials.spared, 0)],
+                    changes + 1,
+                )
                 if changed > dials.futile:
-                    return FUTILE
+                    return int64(FUTILE), int64(0)
         position += 1
     _rank(index, refined, unit, scratch)
-    return refined
+    return int64(DONE), int64(refined)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, ONE, Centroids, Paged, Query, Scores, Scratch
+from tachiomdb.kernels.layout import LANES, ONE, Centroids, Paged, Query
 from tachiomdb.kernels.simd.dot import block_scales, dot_four
 from tachiomdb.kernels.simd.lanes import (
     above,
@@ -18,15 +18,16 @@ from tachiomdb.kernels.simd.lanes import (
     where_above,
 )
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
+from tachiomdb.kernels.spaces import Scores, WalkSpace
 
 LOWEST, HIGHEST = -32767, 32767
 _VECTORS_AHEAD = 12
 
 
 @inline
-def block_scores(scratch: Scratch, block: int) -> Scores:
+def block_scores(space: WalkSpace, block: int) -> Scores:
     at = natural(block)
-    return Scores(scratch.slots[at], scratch.met[at], scratch.lanes[at], scratch.counts[at])
+    return Scores(space.slots[at], space.met[at], space.lanes[at], space.counts[at])
 
 
 @loop
@@ -138,9 +139,9 @@ def _walk(
     beam: int,
     ranks: int,
     unit: float,
-    scratch: Scratch,
+    space: WalkSpace,
 ) -> None:
-    scores, best = block_scores(scratch, block), scratch.best[block][: max(beam, ranks)]
+    scores, best = block_scores(space, block), space.best[block][: max(beam, ranks)]
     packed, trained = query.blocks[block], centroids.vectors.length
     for slot in range(scores.counts[0]):
         scores.slots[scores.met[slot]] = -1
@@ -162,25 +163,25 @@ def _walk(
     while True:
         first = scores.counts[1]
         score_met(centroids, packed, unit, scores)
-        waiting = _admit(scores, first, best, scratch.pending, waiting)
+        waiting = _admit(scores, first, best, space.pending, waiting)
         if scan or waiting == 0:
             return
         # Best first: go deeper into the beams only once their tops lead nowhere new.
         if first == scores.counts[0]:
             rank = min(2 * rank + 1, beam - 1)
-        waiting = _expand(centroids.neighbours, scores, best[:beam], rank, scratch.pending, waiting)
+        waiting = _expand(centroids.neighbours, scores, best[:beam], rank, space.pending, waiting)
 
 
 @loop
 def find_centroids(
-    centroids: Centroids, query: Query, scan: bool, beam: int, ranks: int, scratch: Scratch
+    centroids: Centroids, query: Query, scan: bool, beam: int, ranks: int, space: WalkSpace
 ) -> float:
-    """Fill each block's scores, and scratch.best with each lane's top `ranks` of them.
+    """Fill each block's scores, and space.best with each lane's top `ranks` of them.
 
     One walk serves a block's 32 tokens: a visit scores a centroid in every lane. The side table
     is always scanned, and takes no place in a beam. Returns lane units per unit of score.
     """
     unit = ONE / (largest_norm(query) * centroids.largest_norm)
     for block in range(len(query.blocks)):
-        _walk(centroids, query, block, scan, beam, ranks, unit, scratch)
+        _walk(centroids, query, block, scan, beam, ranks, unit, space)
     return unit
