@@ -14,15 +14,14 @@ from oracle import Language, eventually
 import tachiomdb
 from tachiomdb import BusyError, ProgrammingError
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
-    pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+SPAWN = multiprocessing.get_context("spawn")
 EYE = np.eye(4, dtype=np.float32)
 
 
-def start(work, *args):
-    process = multiprocessing.get_context("fork").Process(target=work, args=args, daemon=True)
+def start(work, *args, method="fork"):
+    process = multiprocessing.get_context(method).Process(target=work, args=args, daemon=True)
     process.start()
     return process
 
@@ -33,42 +32,46 @@ def finish(*processes):
         assert process.exitcode == 0
 
 
+def create(path, number, barrier):
+    barrier.wait()
+    with tachiomdb.connect(path) as con:
+        con.insert(number, EYE)
+
+
 def test_several_processes_create_one_file_at_once(path):
-    barrier = multiprocessing.Barrier(6)
-
-    def create(number):
-        barrier.wait()
-        with tachiomdb.connect(path) as con:
-            con.insert(number, EYE)
-
-    finish(*(start(create, number) for number in range(6)))
+    barrier = SPAWN.Barrier(6)
+    finish(*[start(create, path, number, barrier, method="spawn") for number in range(6)])
     with tachiomdb.connect(path) as con:
         assert len(con) == 6
 
 
-def test_no_update_is_lost_between_processes(con, path):
-    def count():
-        with tachiomdb.connect(path) as own:
-            for _ in range(100):
-                with own.transaction():
-                    own.update("n", metadata={"n": own.get("n").metadata["n"] + 1})
+def count(path, barrier):
+    with tachiomdb.connect(path) as con:
+        barrier.wait()
+        for _ in range(100):
+            with con.transaction():
+                con.update("n", metadata={"n": con.get("n").metadata["n"] + 1})
 
+
+def test_no_update_is_lost_between_processes(con, path):
     con.insert("n", EYE, metadata={"n": 0})
-    finish(*(start(count) for _ in range(3)))
+    barrier = SPAWN.Barrier(3)
+    finish(*[start(count, path, barrier, method="spawn") for _ in range(3)])
     assert con.get("n").metadata == {"n": 300}
 
 
+def hold(path, holding):
+    con = tachiomdb.connect(path)
+    con.begin()
+    con.insert("uncommitted", EYE)
+    holding.set()
+    time.sleep(60)
+
+
 def test_a_killed_writer_frees_its_lock_and_leaves_nothing(path):
-    holding = multiprocessing.Event()
-
-    def hold():
-        con.begin()
-        con.insert("uncommitted", EYE)
-        holding.set()
-        time.sleep(60)
-
+    holding = SPAWN.Event()
     with tachiomdb.connect(path, timeout=0.05) as con:
-        writer = start(hold)
+        writer = start(hold, path, holding, method="spawn")
         holding.wait()
         with pytest.raises(BusyError):
             con.insert("a", EYE)
@@ -78,6 +81,7 @@ def test_a_killed_writer_frees_its_lock_and_leaves_nothing(path):
         assert len(con) == 1
 
 
+@needs_fork
 def test_a_child_works_while_the_parent_writes_searches_and_maintains(path, language, small_limits):
     documents, query, forked = language.documents(5000), language.query(), []
 
@@ -105,6 +109,7 @@ def test_a_child_works_while_the_parent_writes_searches_and_maintains(path, lang
         assert con.stats().maintenance_error is None
 
 
+@needs_fork
 def test_a_child_leaves_the_parents_snapshot_alone(con, language):
     def child():
         with pytest.raises(ProgrammingError, match="snapshot has ended"):
@@ -149,6 +154,7 @@ con.commit()
 """
 
 
+@needs_fork
 @pytest.mark.parametrize("thread", ["same", "other"])
 def test_a_child_forked_in_a_transaction_raises_and_the_parent_goes_on(con, path, thread):
     command = [sys.executable, "-c", FORK_IN_TRANSACTION, path, thread]
@@ -205,6 +211,7 @@ os._exit(0)
 """
 
 
+@needs_fork
 def test_forking_while_other_threads_connect_and_close(path):
     command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_CONNECTING, path]
     assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""
