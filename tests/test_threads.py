@@ -220,3 +220,14 @@ def test_commit_raises_once_for_a_transaction_whose_caller_has_ended(con, elsewh
 
     asyncio.run(main())
     assert len(con) == 0
+
+
+def test_deeply_nested_tuples_fit_the_small_stack_of_a_thread_on_macos(con):
+    nested = ()
+    for _ in range(60):
+        nested = (nested,)
+    con.insert("a", EYE, metadata={"nested": nested})
+    usual = threading.stack_size(512 << 10)
+    with ThreadPoolExecutor(1) as small:
+        assert small.submit(con.get, "a").result().metadata == {"nested": nested}
+    threading.stack_size(usual)

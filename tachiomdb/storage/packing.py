@@ -24,7 +24,12 @@ def _pack_extension(value: object) -> msgpack.ExtType:
 
 def _unpack_extension(code: int, data: bytes) -> object:
     if code == _TUPLE:
-        return tuple(unpack(data))
+        # Not `unpackb`, which takes 40 kB of stack: nested tuples would overflow a small one.
+        nested = msgpack.Unpacker(
+            ext_hook=_unpack_extension, read_size=len(data), max_buffer_size=len(data) + 1024
+        )
+        nested.feed(data)
+        return tuple(nested.unpack())
     if code == _BIG_INT:
         return int(data, 16)
     if code == _ARRAY:
