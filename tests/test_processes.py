@@ -215,3 +215,28 @@ os._exit(0)
 def test_forking_while_other_threads_connect_and_close(path):
     command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_CONNECTING, path]
     assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""
+
+
+FORK_WHILE_WRITING = """
+import itertools, os, sys, threading, tachiomdb
+con = tachiomdb.connect(sys.argv[1])
+con.insert(0, [[1.0]])
+def refused():
+    while True:
+        try:
+            con.insert(0, [[1.0]])
+        except tachiomdb.IntegrityError:
+            pass
+threading.Thread(target=refused, daemon=True).start()
+for _ in range(60):
+    if (child := os.fork()) == 0:
+        os._exit(len(con) - 1)
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+
+
+@needs_fork
+def test_forking_while_another_threads_writes_are_refused(path):
+    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_WRITING, path]
+    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""

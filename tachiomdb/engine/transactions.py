@@ -44,6 +44,7 @@ class Transactions:
     @property
     def database(self) -> Database:
         if self._database.inherited:
+            self.check_open()
             self._database = self.lease.reopen(self._database, self.timeout)
         return self._database
 

@@ -43,10 +43,12 @@ class JournaledTransaction(Transaction):
             super()._store(key, new)
 
     def attempt(self, work: Callable[[], Result]) -> Result:
+        """Run one call. If the map runs out, let go of it so that it can grow for a new attempt."""
         start = self._mark()
         try:
-            return super().attempt(work)
+            return work()
         except files.MAP_FULL:
+            self._abort()
             self._end = start.journal_bytes
             del self._deferred[start.deferred_deletes :]
             raise

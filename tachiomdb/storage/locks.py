@@ -21,10 +21,13 @@ class LockFile(FileIO):
         def opener(name: str, flags: int) -> int:
             return platform.open_for_locking(name, flags, permissions)
 
+        self._pid = os.getpid()
         super().__init__(path, mode, opener=opener)
         _open_files.add(self)
 
     def close(self) -> None:
+        if not self.closed and self._pid == os.getpid():
+            platform.unlock_file(self.fileno())  # or a child forked just now could keep the lock
         super().close()
         _open_files.discard(self)
 

@@ -57,6 +57,9 @@ if sys.platform == "win32":
     def lock_file(descriptor: int, shared: bool = False) -> bool:
         return lock_bytes(descriptor, _PAST_THE_END, 1, shared)
 
+    def unlock_file(descriptor: int) -> None:
+        unlock_bytes(descriptor, _PAST_THE_END, 1)
+
     def share_file_lock(descriptor: int) -> bool:
         # With both kinds of lock on the same bytes, unlocking removes the exclusive one.
         shared = lock_file(descriptor, shared=True)
@@ -122,6 +125,10 @@ else:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             return True
         return False
+
+    def unlock_file(descriptor: int) -> None:
+        with suppress(OSError):  # the file system has no locks
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
     def share_file_lock(descriptor: int) -> bool:
         """Turn an exclusive `lock_file` into a shared one."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-import lmdb
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
@@ -170,10 +169,10 @@ class Transaction:
         self.handle = _ENDED
 
     def attempt(self, work: Callable[[], Result]) -> Result:
-        """Run `work`. If the map runs out, let go of it so that it can grow, for a new attempt."""
+        """Run all of a transaction's work. If that fails, let go at once, as a fork may be next."""
         try:
             return work()
-        except lmdb.MapFullError:
+        except BaseException:
             self._abort()
             raise
 
