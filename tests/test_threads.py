@@ -10,6 +10,7 @@ from oracle import as_truth, recall
 
 import tachiomdb
 from tachiomdb import BusyError, ClosedError, OperationalError, ProgrammingError
+from tachiomdb.engine.search import pipeline
 
 EYE = np.eye(4, dtype=np.float32)
 
@@ -231,3 +232,15 @@ def test_deeply_nested_tuples_fit_the_small_stack_of_a_thread_on_macos(con):
     with ThreadPoolExecutor(1) as small:
         assert small.submit(con.get, "a").result().metadata == {"nested": nested}
     threading.stack_size(usual)
+
+
+def test_a_finaliser_on_a_search_thread_may_close_another_connection(con, path, monkeypatch):
+    def search_and_finalise(*args):
+        if threading.current_thread() is not threading.main_thread() and others:
+            others.pop().close()
+        return search(*args)
+
+    con.insert("a", EYE)
+    others, search = [tachiomdb.connect(path)], pipeline._search
+    monkeypatch.setattr(pipeline, "_search", search_and_finalise)
+    assert len(con.search_many([EYE] * 4, threads=2)) == 4 and not others

@@ -7,9 +7,9 @@ have returned. A fork shuts the gate of `EVERYTHING`.
 All state is in dictionaries, whose single operations neither a thread nor an interrupt can split.
 """
 
+import threading
 from collections.abc import Callable
 from functools import partial
-from threading import get_ident
 
 from tachiomdb.guards import Result, always, wait_until
 
@@ -18,6 +18,16 @@ EVERYTHING = object()
 _calls: dict[object, tuple[int, object]] = {}  # each running call's thread, and what it is on
 _shut_by: dict[object, int] = {}  # the thread that has shut each gate
 _postponed: dict[int, list[Callable[[], None]]] = {}  # by thread
+_helper = threading.local()
+
+
+def _me() -> int:
+    return vars(_helper).get("of") or threading.get_ident()
+
+
+def helping() -> Callable[[], None]:
+    """What a pool's thread runs first, to count as this one: a finaliser may run on either."""
+    return partial(setattr, _helper, "of", _me())
 
 
 def _calls_on(subject: object) -> dict[object, int]:
@@ -27,11 +37,11 @@ def _calls_on(subject: object) -> dict[object, int]:
 
 def in_call(subject: object) -> bool:
     """Whether this thread is in a call, as it is when a signal handler or finaliser cuts in."""
-    return bool(_calls) and get_ident() in _calls_on(subject).values()
+    return bool(_calls) and _me() in _calls_on(subject).values()
 
 
 def _try_to_enter(ticket: object, subject: object) -> bool:
-    me = get_ident()
+    me = _me()
     _calls[ticket] = me, subject  # first, so that whoever shuts a gate after this sees the call
     for gate in (subject, EVERYTHING) if _shut_by else ():
         # A call inside another must pass: the gate's owner is waiting for the outer one.
@@ -44,7 +54,7 @@ def _try_to_enter(ticket: object, subject: object) -> bool:
 def _leave(ticket: object) -> None:
     _calls.pop(ticket, None)
     if _postponed and not in_call(EVERYTHING):
-        always(lambda: None, *_postponed.pop(get_ident(), ()))
+        always(lambda: None, *_postponed.pop(_me(), ()))
 
 
 def call(subject: object, work: Callable[[], Result]) -> Result:
@@ -60,26 +70,30 @@ def call(subject: object, work: Callable[[], Result]) -> Result:
 def outside_calls(subject: object, cleanup: Callable[[], None]) -> None:
     """Clean up now or, if that would pull memory from under this thread's call, after it."""
     if in_call(subject):
-        _postponed.setdefault(get_ident(), []).append(cleanup)
+        _postponed.setdefault(_me(), []).append(cleanup)
     else:
         cleanup()
 
 
 def wait_for_calls(subject: object, of_thread: int | None = None) -> None:
     """Wait for the calls that other threads, or that one, are in now."""
-    running, me = _calls_on(subject).items(), get_ident()
+    running, me = _calls_on(subject).items(), _me()
     awaited = [ticket for ticket, thread in running if thread != me and of_thread in (None, thread)]
     wait_until(lambda: _calls.keys().isdisjoint(awaited))
 
 
 def shut(subject: object) -> None:
     """`reopen` must follow, even if this is interrupted."""
-    wait_until(lambda: _shut_by.setdefault(subject, get_ident()) == get_ident())
+    wait_until(lambda: _shut_by.setdefault(subject, _me()) == _me())
     wait_for_calls(subject)
 
 
+def has_shut(subject: object) -> bool:
+    return bool(_shut_by) and _shut_by.get(subject) == _me()
+
+
 def reopen(subject: object) -> None:
-    if _shut_by.get(subject) == get_ident():
+    if has_shut(subject):
         del _shut_by[subject]
 
 
@@ -90,7 +104,7 @@ def alone(subject: object, work: Callable[[], Result]) -> Result:
         shut(subject)
         return work()
 
-    if _shut_by.get(subject) == get_ident():
+    if has_shut(subject):
         return work()
     # It counts as a call on nothing in particular, so that a fork waits for it.
     return call(None, partial(always, shut_and_work, partial(reopen, subject)))
@@ -99,7 +113,7 @@ def alone(subject: object, work: Callable[[], Result]) -> Result:
 def forget_other_threads() -> None:
     """In a forked child, which has only the thread that forked."""
     for ticket, (thread, _) in _calls.copy().items():
-        if thread != get_ident():
+        if thread != _me():
             del _calls[ticket]
     _shut_by.clear()
     _postponed.clear()

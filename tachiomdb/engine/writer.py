@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tachiomdb.engine import limits
+from tachiomdb.engine import gate, limits
 from tachiomdb.engine.indexing import Built, index_rows
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.vectors import make_copy
@@ -129,7 +129,8 @@ class Writer(Snapshot):
         head = self.head
         if head.unsealed_tokens < limits.SEAL_TOKENS or not self.manifest().generations:
             return
-        workers = Workers(available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1)
+        threads = available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1
+        workers = Workers(threads, on_start=gate.helping())
         first_row = head.seal_from
         newest = self.open_part(Generation, self.manifest().generations[-1].part)
         while first_row < head.next_row:

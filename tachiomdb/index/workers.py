@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tachiomdb.guards import wait_until
 from tachiomdb.types import Progress, silent
 
 Item = TypeVar("Item")
@@ -27,6 +28,7 @@ class Workers:
 
     threads: int = 1
     report: Progress = silent
+    on_start: Callable[[], None] | None = None  # run by each thread of a pool
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item]
@@ -35,8 +37,9 @@ class Workers:
         if self.threads == 1:
             yield from map(work, items)
             return
-        with ThreadPoolExecutor(self.threads, "tachiomdb") as pool:
-            running: deque[Future[Result]] = deque()
+        pool = ThreadPoolExecutor(self.threads, "tachiomdb", self.on_start)
+        running: deque[Future[Result]] = deque()
+        try:
             for item in items:
                 try:
                     running.append(pool.submit(work, item))
@@ -44,6 +47,24 @@ class Workers:
                     running.append(Future())
                     running[-1].set_result(work(item))
                 if len(running) > self.threads:
-                    yield running.popleft().result()
+                    yield running[0].result()
+                    running.popleft()
             while running:
-                yield running.popleft().result()
+                yield running[0].result()
+                running.popleft()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            _outwait(running)
+
+
+def _outwait(tasks: Iterable[Future[Result]]) -> None:
+    """Even through interrupts: the tasks read memory that the caller is about to give up."""
+    interrupt = None
+    while True:
+        try:
+            wait_until(lambda: all(task.done() for task in tasks))
+            break
+        except KeyboardInterrupt as error:
+            interrupt = error
+    if interrupt:
+        raise interrupt

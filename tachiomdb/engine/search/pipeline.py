@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.engine import reading
+from tachiomdb.engine import gate, reading
 from tachiomdb.engine.search.filters import Has, Not, matching
 from tachiomdb.engine.search.selection import Scope, select
 from tachiomdb.engine.search.semantic import Method, Scorer, Stopwatch
@@ -98,7 +98,7 @@ def search_many(
 
     size = max(1, min(_QUERIES_PER_TASK, len(queries) // (8 * threads)))
     batches = (range(len(queries))[at : at + size] for at in range(0, len(queries), size))
-    with closing(Workers(threads).map(answer, batches)) as found:
+    with closing(Workers(threads, on_start=gate.helping()).map(answer, batches)) as found:
         return [hits for batch in found for hits in batch]
 
 
