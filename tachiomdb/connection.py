@@ -360,7 +360,7 @@ class Connection:
         def wind_down() -> bool:
             unfinished = self._transactions.close()
             self._upkeep.finish(self._transactions.timeout if wait else None)
-            return unfinished
+            return unfinished is not None and not unfinished.committed  # on another thread
 
         if always(wind_down, partial(_discard, self._transactions, self._upkeep)):
             raise ProgrammingError("closed with a transaction open, which was rolled back")

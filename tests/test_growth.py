@@ -145,3 +145,18 @@ def test_a_write_that_cannot_be_mapped_is_refused_and_changes_nothing(con, monke
         con.insert("large", np.ones((50_000, 64)))
     assert len(con) == 1
     con.insert("large", np.ones((50_000, 64)))
+
+
+def test_a_signal_handler_cannot_read_while_the_map_moves(con, path, language, monkeypatch):
+    def move_after_handler(mapping, txn):
+        with pytest.raises(tachiomdb.ProgrammingError, match="map grows"):
+            reader.search(query)
+        moved.append(move(mapping, txn))
+
+    con.insert_many(language.documents(5, tokens=200))
+    query, move, moved = language.query(), Mapping.move_aside, []
+    monkeypatch.setattr(Mapping, "move_aside", move_after_handler)
+    with tachiomdb.connect(path, readonly=True) as reader, reader.snapshot():
+        expected = reader.search(query).fetchall()
+        con.insert_many(language.documents(200, first=5, tokens=200))
+        assert moved and reader.search(query).fetchall() == expected

@@ -31,7 +31,7 @@ class Database:
         if self._refusal is not None:
             raise self._refusal()
 
-    def call(self, work: Callable[[], Result]) -> Result:
+    def call(self, work: Callable[[], Result], growing: bool = False) -> Result:
         """Run `work`. Transactions, and views of the map, may be touched nowhere else.
 
         If the map runs out, it grows and `work` runs again.
@@ -39,6 +39,8 @@ class Database:
 
         def check_and_work() -> Result:
             self.check_usable()
+            if gate.has_shut(self) and not growing:
+                raise ProgrammingError("cannot read from a signal handler while the map grows")
             return work()
 
         while True:
@@ -56,7 +58,7 @@ class Database:
                 self.caches = Caches()
                 self.environment.mapping.resize(size)
 
-        gate.alone(self, partial(self.call, resize))
+        gate.alone(self, partial(self.call, resize, growing=True))
 
     def tidy(self, cleanup: Callable[[], None]) -> None:
         """A call that ends a transaction, unless closing or a fork has done so already."""

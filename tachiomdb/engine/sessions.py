@@ -75,7 +75,7 @@ class WriteSession:
     """`end` must follow whatever happens, also a commit."""
 
     def __init__(self, database: Database, txn: Transaction) -> None:
-        self.database, self._txn, self.state = database, txn, State.NEW
+        self.database, self._txn, self.state, self.committed = database, txn, State.NEW, False
         self._lease, self._thread = Lease(), (os.getpid(), get_ident())
 
     @property
@@ -122,7 +122,7 @@ class WriteSession:
         def work_and_commit() -> Result:
             result = Writer(self._txn, self.database.caches).apply(work)
             self.database.environment.commit(self._txn)
-            self.state = State.ENDED
+            self.state, self.committed = State.ENDED, True
             return result
 
         return self._run(work_and_commit)
@@ -161,6 +161,8 @@ class OpenTransaction(WriteSession):
                 self._snapshot = Snapshot(self._txn, self.database.caches, committed_rows)
             return work(self._snapshot)
 
+        if gate.in_call(self.database):  # which may have written half of a change
+            raise ProgrammingError("cannot read from a signal handler that interrupted a call")
         return self._run(on_snapshot)
 
     def write(self, work: Callable[[Writer], Result]) -> Result:

@@ -247,11 +247,10 @@ class Transactions:
             session.begin()
         yield
 
-    def close(self) -> bool:
-        """End every session, and refuse new calls. Returns whether a transaction was open."""
-        sessions = list(self._sessions.values())
-        unfinished, self.closed = self._database.writer in sessions, True
+    def close(self) -> OpenTransaction | None:
+        """End every session, and refuse new calls. Returns the transaction that was open."""
+        sessions, writer, self.closed = list(self._sessions.values()), self._database.writer, True
         for session in sessions:
             self._end(session)
         self._writer_on_this_thread()  # in case another thread has ended it
-        return unfinished
+        return writer if isinstance(writer, OpenTransaction) and writer in sessions else None

@@ -113,9 +113,12 @@ class FileClaim:
         return always(without_writers, partial(self.give_up, find_fault))
 
     def check_in_place(self) -> None:
-        with suppress(OSError):
+        try:
             if self.private or os.path.samestat(os.stat(self.path), self.status):
                 return
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise files.translate(self.path, error) from error
         raise OperationalError(f"{self.path!r} has been moved, replaced or deleted while open")
 
     def sync_name_once(self) -> None:

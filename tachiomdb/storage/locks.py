@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import IntEnum
 from io import FileIO
 
-from tachiomdb.errors import OperationalError
+from tachiomdb.errors import ClosedError, OperationalError
 from tachiomdb.guards import Waiting, wait_until
 from tachiomdb.storage import platform
 
@@ -81,6 +81,8 @@ class Turns(LockFile):
     def _lock(self, start: int, length: int = 1, shared: bool = False) -> bool:
         try:
             return platform.lock_bytes(self.fileno(), start, length, shared)
+        except ValueError as error:  # by a signal handler, while this thread waited
+            raise ClosedError("the connection is closed") from error
         except OSError as error:
             raise OperationalError(f"cannot lock {self.name!r}: {error}") from error
 

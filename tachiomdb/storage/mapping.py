@@ -60,7 +60,10 @@ class Mapping:
         return _with_room(self._claim.path, needed, self.size())
 
     def move_aside(self, txn: "LastingTransaction") -> None:
-        txn.move_to_a_copy(self._handle, files.scratch_folder(self._claim.path))
+        try:
+            txn.move_to_a_copy(self._handle, files.scratch_folder(self._claim.path))
+        except OSError as error:
+            raise files.translate(self._claim.path, error) from error
 
     def resize(self, size: int) -> None:
         def never_cutting_the_file() -> None:
