@@ -342,3 +342,12 @@ def test_lock_files_take_the_databases_owner_and_permissions(path):
     tachiomdb.connect(path, readonly=True).close()
     found = {(status.st_uid, status.st_mode) for status in map(os.stat, side_files(str(path)))}
     assert found == {(path.stat().st_uid, path.stat().st_mode)}
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no second kind of lock")
+def test_a_reader_without_locks_is_refused_under_another_name_too(path, held, monkeypatch):
+    held(path)
+    os.link(path, link := path.with_name("link"))
+    with monkeypatch.context() as patch, pytest.raises(OperationalError, match="may not write"):
+        patch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+        tachiomdb.connect(link)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import as_truth, recall
+from oracle import as_truth, eventually, recall
 
 import tachiomdb
 from tachiomdb import BusyError, ClosedError, OperationalError, ProgrammingError
@@ -156,6 +156,7 @@ def test_writers_readers_and_maintenance_share_a_connection(path, language, smal
             done.set()
         for reader in readers:
             reader.result()
+        eventually(lambda: not con.stats().due)
         assert con.stats().maintenance_error is None
         assert recall(con, language, as_truth(documents)) >= 0.97
 

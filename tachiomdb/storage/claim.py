@@ -65,9 +65,9 @@ class FileClaim:
         others_seated = bool(self.turns and self.turns.anyone_is_seated())
         if self.turns and may_write:
             self._check_same_users(others_seated, others_have_file=not first)
-            if not self.turns.take_seat():
+            if not (self.turns.take_seat() and platform.mark_file(data.fileno())):
                 raise busy
-        elif others_seated:
+        elif others_seated or platform.is_marked(data.fileno()):  # seated under any name
             raise Conflict(f"{busy}, and this process may not write its lock files")
         if first and not self.alone and not platform.share_file_lock(data.fileno()):
             raise busy

@@ -66,6 +66,14 @@ if sys.platform == "win32":
         unlock_bytes(descriptor, _PAST_THE_END, 1)
         return shared
 
+    def mark_file(descriptor: int) -> bool:
+        return lock_bytes(descriptor, _PAST_THE_END + 1, 1, shared=True)
+
+    def is_marked(descriptor: int) -> bool:
+        if is_free := lock_bytes(descriptor, _PAST_THE_END + 1, 1):
+            unlock_bytes(descriptor, _PAST_THE_END + 1, 1)
+        return not is_free
+
     def copy_access(like: os.stat_result, descriptor: int, permissions: int) -> None:
         """A new file takes its folder's access list, as the database did."""
 
@@ -98,11 +106,13 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+    import struct
 
     CAN_REPLACE_OPEN_FILE = True
     MAP_EXTENDS_FILE = False
     # On macOS, fsync and O_DSYNC stop at the drive's own cache.
     FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)
+    _RANGE = struct.Struct("hhqqi4x")  # Linux's flock: kind, origin, start, length and process
     open_for_locking = os.open
 
     def lock_bytes(descriptor: int, start: int, length: int, shared: bool = False) -> bool:
@@ -133,6 +143,18 @@ else:
     def share_file_lock(descriptor: int) -> bool:
         """Turn an exclusive `lock_file` into a shared one."""
         return lock_file(descriptor, shared=True)
+
+    def mark_file(descriptor: int) -> bool:
+        """Leave a second shared lock, apart from `lock_file`'s. Only Linux keeps the two apart."""
+        if sys.platform == "linux":
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_RDLCK, 0, 0, 1, 0))
+        return True
+
+    def is_marked(descriptor: int) -> bool:
+        if sys.platform != "linux":
+            return False
+        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, 0, 0, 1, 0))
+        return _RANGE.unpack(found)[0] != fcntl.F_UNLCK
 
     def copy_access(like: os.stat_result, descriptor: int, permissions: int) -> None:
         """Give a file another's owner and these permissions, as far as this user may."""
