@@ -154,5 +154,8 @@ def machine_code(module_name: str, name: str, entry: str, keep_gil: bool) -> byt
     machine = target.create_target_machine(processor, features, opt=3, jit=True)
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
+    # A tuple of arrays is passed as hundreds of words, few of which any one function uses.
+    passes.add_dead_arg_elimination_pass()
+    passes.add_dead_code_elimination_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return machine.emit_object(module)
