@@ -9,7 +9,7 @@ import pytest
 
 import tachiomdb
 from tachiomdb import DatabaseError, OperationalError, ProgrammingError
-from tachiomdb.storage import files
+from tachiomdb.storage import migrations
 
 pytestmark = pytest.mark.damages
 
@@ -86,7 +86,7 @@ def test_the_stored_type_is_fixed_at_creation(path):
 
 def test_a_later_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(files, "FORMAT_VERSION", 99)
+        patch.setattr(migrations, "FORMAT_VERSION", 99)
         tachiomdb.connect(path).close()
     with pytest.raises(DatabaseError, match="format '99'"):
         tachiomdb.connect(path)
@@ -107,7 +107,8 @@ def healthy(path, language, small_limits):
     query = language.query()
     with tachiomdb.connect(path) as con:
         con.load(language.documents(60, tokens=80))
-        return path.read_bytes(), query, con.search(query).fetchall()
+        hits = con.search(query).fetchall()
+    return path.read_bytes(), query, hits
 
 
 @pytest.mark.parametrize("share", [0.0001, 0.01, 0.3, 0.8])

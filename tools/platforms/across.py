@@ -12,7 +12,7 @@ from emulation import ROOT, Arm, Windows
 
 _PYTEST = ("-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider")
 # qemu is too slow for more than what depends on the processor, and it cannot start other programs.
-_ON_ARM = ("tests/test_kernels.py", "tests/test_format.py", "tests/test_search.py")
+_ON_ARM = tuple(f"tests/test_{name}.py" for name in ("kernels", "copy_kernels", "format", "search"))
 _SDOT = "tests/test_targets.py::test_the_compiled_code_has_sdot"
 
 
