@@ -14,19 +14,19 @@ def compact(
     *,
     output: str | os.PathLike[str] | None = None,
     recluster: bool = False,
-    vectors: Literal["none"] | None = None,
+    vectors: Literal["compact", "none"] | None = None,
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Compaction:
     """Rewrite a database without its dead rows and free pages, in place or to a new `output`.
 
     In place, nothing else may have it open. It retrains if that is due, or with `recluster`.
-    `vectors="none"` drops the stored copy for good: scores become estimates.
+    `vectors="compact"` converts the stored copy, and `"none"` drops it for good: scores become estimates.
     """
     if vectors is not None:
-        check_choice("vectors", vectors, ("none",))
+        check_choice("vectors", vectors, ("compact", "none"))
     options = compacting.Options(
-        check_flag("recluster", recluster), vectors == "none", check_flag("dry_run", dry_run)
+        check_flag("recluster", recluster), vectors, check_flag("dry_run", dry_run)
     )
     target = None if output is None else check_path(output)
     workers = Workers(available_cores(), check_progress(progress))

@@ -16,6 +16,7 @@ from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.maintenance.upkeep import Upkeep
 from tachiomdb.engine.offline import checking
 from tachiomdb.engine.offline.backup import backup
+from tachiomdb.engine.parts.codecs import Codec, codec_of
 from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.transactions import Transactions
@@ -24,6 +25,7 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
+from tachiomdb.storage import migrations
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.creating import create_if_missing, create_private
 from tachiomdb.types import (
@@ -61,7 +63,7 @@ def connect(
 ) -> "Connection":
     """Open a database file, creating it unless `readonly`. ":memory:" is gone once closed.
 
-    `vectors` is how a new file stores them: "int8" (the default) or "float16". `model` encodes
+    `vectors` is how a new file stores them: "compact" (the default), "int8" or "float16". `model` encodes
     text: a name or folder, which the file records, or an `Encoder`. With
     `maintenance="manual"`, training and merging wait for `maintain()`. `timeout` is how many
     seconds to wait for a lock before `BusyError`.
@@ -74,9 +76,9 @@ def connect(
     encoding = Encoding(model, name, readonly)
     access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
     if access is Access.PRIVATE:
-        name = create_private(vectors or "int8")
+        name = create_private(vectors or "compact")
     elif not readonly:
-        create_if_missing(name, vectors or "int8", timeout)
+        create_if_missing(name, vectors or "compact", timeout)
     lease = Lease()
     try:
         lease.open(name, timeout, access)
@@ -85,8 +87,10 @@ def connect(
         head = transactions.read(lambda snapshot: snapshot.head)
         if vectors not in (None, head.vectors):
             raise ProgrammingError(f"{name!r} stores vectors as {head.vectors}, not {vectors}")
+        if transactions.may_write and transactions.read(lambda s: migrations.is_due(s.txn)):
+            transactions.write(lambda writer: migrations.migrate(writer.txn))
         encoding.attach(transactions)
-        return Connection(transactions, upkeep, head.stored_as, encoding)
+        return Connection(transactions, upkeep, codec_of(head), encoding)
     except BaseException:
         lease.release()
         raise
@@ -108,17 +112,17 @@ class Connection:
     """Made by `connect`. Threads may share it. Outside a transaction each write commits durably."""
 
     def __init__(
-        self, transactions: Transactions, upkeep: Upkeep, stored_as: StoredAs, encoding: Encoding
+        self, transactions: Transactions, upkeep: Upkeep, codec: Codec, encoding: Encoding
     ) -> None:
         self._transactions, self._upkeep = transactions, upkeep
-        self._stored_as, self._encoding = stored_as, encoding
+        self._codec, self._encoding = codec, encoding
         private = transactions.database.claim.private
         weakref.finalize(self, _discard, transactions, upkeep).atexit = private
 
     # Writing
 
     def _prepared(self, docs: Iterable[Document]) -> Iterator[Prepared]:
-        return prepare_all(self._encoding.documents(docs), self._stored_as)
+        return prepare_all(self._encoding.documents(docs), self._codec)
 
     def encode(self, docs: Iterable[Document]) -> list[Document]:
         """The documents, with the model's vectors for those that have only text."""

@@ -42,7 +42,7 @@ class Encoded(NamedTuple):
     token_ids: ArrayLike = None  # int [tokens]
 
 
-StoredAs: TypeAlias = Literal["int8", "float16"]
+StoredAs: TypeAlias = Literal["compact", "int8", "float16"]
 MaintenanceMode: TypeAlias = Literal["background", "manual"]
 
 # Called with a stage's name, the work done in it, and its total if that is known.
@@ -98,7 +98,7 @@ class Compaction(NamedTuple):
 
 
 class ModelInfo(NamedTuple):
-    """The text encoder that a file records. It is stored by position: only append fields."""
+    """The text encoder that a file records."""
 
     name: str | None  # None for an object that has none
     revision: str | None = None

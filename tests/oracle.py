@@ -19,14 +19,29 @@ def tolerance(query, truth, precision=1 / 127):
     return 2 * precision * peak * float(np.linalg.norm(np.linalg.norm(query, axis=1))) + 1e-30
 
 
+def score_tolerance(query, truth):
+    """That, and six standard deviations of what the compact copy's coarsest grid can do."""
+    size = max(
+        (np.sqrt((np.float64(v) ** 2).mean(axis=1)).max() for v in truth.values()), default=0
+    )
+    return tolerance(query, truth) + 0.2 * size * float(np.linalg.norm(np.float64(query)))
+
+
+def assert_stored(found, given):
+    """Each vector is within the compact copy's rounding of the one given."""
+    errors, lengths = (np.linalg.norm(np.float64(v), axis=1) for v in (found - given, given))
+    assert (errors <= 0.06 * lengths).all()
+
+
 def ranks_right(hits, query, truth, k):
     """Check what every search promises; return the share of hits that belong in the top k."""
     scores = {key: maxsim(query, vectors) for key, vectors in truth.items()}
     best, slack = sorted(scores.values(), reverse=True)[:k], tolerance(query, truth)
     assert len({hit.id for hit in hits}) == len(hits) == len(best)
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
+    score_slack = score_tolerance(query, truth)
     for hit in hits:
-        assert abs(hit.score - scores[hit.id]) <= slack
+        assert abs(hit.score - scores[hit.id]) <= score_slack
     return np.mean([scores[hit.id] >= best[-1] - slack / 2 for hit in hits]) if hits else 1.0
 
 
@@ -35,7 +50,7 @@ def assert_exact(hits, query, truth, k):
     ranks_right(hits, query, truth, k)
     best = sorted((maxsim(query, vectors) for vectors in truth.values()), reverse=True)[:k]
     found = [maxsim(query, truth[hit.id]) for hit in hits]
-    np.testing.assert_allclose(found, best, rtol=0, atol=tolerance(query, truth))
+    np.testing.assert_allclose(found, best, rtol=0, atol=score_tolerance(query, truth))
 
 
 def as_truth(documents):
@@ -89,8 +104,12 @@ def recall_of(con, queries, truth, k=10, served_by="index", **options):
     indexed = sum(used_the_index(cursor, len(truth)) for cursor in cursors)
     served = {"index": indexed, "exact": len(queries) - indexed, "either": len(queries)}[served_by]
     assert served >= 0.9 * len(queries), f"the index served {indexed} of {len(queries)} queries"
-    found = zip(cursors, queries, strict=True)
-    return np.mean([ranks_right(cursor.fetchall(), query, truth, k) for cursor, query in found])
+    found = [(cursor.fetchall(), query) for cursor, query in zip(cursors, queries, strict=True)]
+    for hits, query in found[:3]:  # scores are those of the vectors as stored, far more closely
+        stored = {hit.id: con.get(hit.id).vectors for hit in hits[:10]}
+        for hit in hits[:10]:
+            assert abs(hit.score - maxsim(query, stored[hit.id])) <= tolerance(query, stored)
+    return np.mean([ranks_right(hits, query, truth, k) for hits, query in found])
 
 
 def recall(con, language, truth, queries=30, tokens=8, rare=False, served_by="index", **options):

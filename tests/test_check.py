@@ -23,7 +23,7 @@ def overlap_segments(writer):
 FAULTS = {
     "leads elsewhere": lambda w: w.txn.put(keys.of_id(1), (2).to_bytes(8, "big")),
     "do not exist": lambda w: w.txn.put(keys.of_id("ghost"), bytes(8)),
-    "missing or misshapen": lambda w: w.txn.delete(keys.numbered(keys.COPY, 1)),
+    "missing or misshapen": lambda w: w.txn.delete(keys.numbered(keys.COPY, 60)),
     "is missing": lambda w: w.txn.delete(keys.numbered(keys.RECORD, 1)),
     "differs from their count": lambda w: liveness.set_live(w.txn, 1, False),
     "counts of documents and tokens": lambda w: setattr(w.head, "tokens", 5),
@@ -38,6 +38,7 @@ FAULTS = {
 def test_a_contradiction_is_named_and_never_copied(path, language, small_limits, named):
     with tachiomdb.connect(path, maintenance="manual") as con:
         con.load(d._replace(metadata={"n": d.id}) for d in language.documents(60))
+        con.insert_many([language.document("in the tail")])
         con.check()
         con._transactions.write(FAULTS[named])
         for call in (con.check, lambda: con.backup(path.with_name("backup"))):

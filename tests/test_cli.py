@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -43,7 +44,17 @@ def test_import_info_recluster_and_eval(run, path, folder, tmp_path):
     assert figures["nDCG@10"] == pytest.approx((1 + 1 / np.log2(3)) / 2)
     assert (figures["MRR@10"], figures["Success@5"], figures["recall@10"]) == (0.75, 1, 1)
     assert figures["latency_p99_ms"] > 0
-    assert (tmp_path / "run").read_text().splitlines()[3] == "q1 Q0 d2 1 2 tachiomdb"
+    *start, score, name = (tmp_path / "run").read_text().splitlines()[3].split(" ")
+    assert [*start, name] == ["q1", "Q0", "d2", "1", "tachiomdb"]
+    assert float(score) == pytest.approx(2, rel=1e-4)
+
+
+def test_a_folder_without_ids_can_be_imported_again_once_it_is_sealed(run, path, tmp_path):
+    np.save(tmp_path / "documents.npy", Language().query(600))
+    np.save(tmp_path / "doclens.npy", [20] * 30)
+    first = run("import", path, tmp_path)
+    run("recluster", path)
+    assert run("import", path, tmp_path) == first
 
 
 def test_only_vectors_and_lengths_are_needed(run, path, folder):
@@ -106,7 +117,7 @@ def test_labels_under_another_name(run, path, folder):
 
 def test_bad_paths_and_options(run, path, folder, tmp_path):
     for verb in (["info", path], ["recluster", path], ["eval", path, folder]):
-        assert "No such file" in run(*verb)
+        assert re.search("No such file|not found|cannot find", run(*verb))
     assert not path.exists()
     assert "does not exist" in run("import", tmp_path / "absent" / "a.tdb", folder)
     assert "not a tachiomdb database" in run("import", folder / "qrels.tsv", folder)

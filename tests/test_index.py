@@ -96,9 +96,8 @@ def test_inverted_lists_hold_each_pair_once_and_stay_small(centroids):
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 9, 40)
     labels = rng.integers(0, centroids, lengths.sum())
-    pairs = postings.document_pairs((labels << 8).astype(np.uint32), lengths, 0)
+    pairs = postings.document_pairs(labels, lengths, 0)
     lists = postings.invert(pairs, centroids)
-    buckets = np.repeat(np.arange(len(lists.buckets) - 1), np.diff(lists.buckets))
-    found = zip(buckets << lists.shift | lists.values >> 16, lists.values & 0xFFFF, strict=True)
+    found = zip(lists.pairs() >> 16, lists.pairs() & 0xFFFF, strict=True)
     assert list(found) == sorted(set(zip(labels, np.repeat(np.arange(40), lengths), strict=True)))
     assert len(lists.buckets) <= 2 * len(labels) + 1

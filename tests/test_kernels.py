@@ -5,18 +5,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tachiomdb.engine.parts.vectors import make_copy, to_floats
+from tachiomdb.engine.parts.generation import mean_decoder
 from tachiomdb.index import postings
 from tachiomdb.index.byte_vectors import ByteVectors, starts_of, sum_by_label
 from tachiomdb.index.graph import build_graph
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.workers import Workers
-from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
+from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, shortlist
 from tachiomdb.kernels.layout import (
+    APART,
     DONE,
     LOW_HALF,
     ONE,
     SEGMENT,
+    SLAB,
     UNVERIFIED,
     Centroids,
     Dials,
@@ -26,7 +28,6 @@ from tachiomdb.kernels.layout import (
     paged,
 )
 from tachiomdb.kernels.spaces import Capacity, empty_scratch
-from tachiomdb.storage.transaction import ALIGNING_BYTES
 
 widths = pytest.mark.parametrize("width", [4, 12, 128])
 lengths = pytest.mark.parametrize("tokens", [1, 32, 45])
@@ -71,15 +72,6 @@ def test_quantising_rounds_to_the_nearest_step(rng, width):
     np.testing.assert_allclose(rows.decode(), steps * rows.scales[:, None], rtol=1e-6)
 
 
-def test_every_finite_float16_decodes_exactly():
-    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    vectors = halves[np.isfinite(halves)].reshape(-1, 64)
-    copy = make_copy(vectors.astype(np.float32), None, "float16")
-    unscaled = copy._replace(values=vectors, scales=np.ones_like(copy.scales))
-    np.testing.assert_array_equal(to_floats([copy]), vectors)
-    np.testing.assert_array_equal(to_floats([unscaled]), vectors)
-
-
 @widths
 @lengths
 def test_query_layout(rng, width, tokens):
@@ -119,47 +111,6 @@ def test_pq_encoding_finds_the_nearest_code(rng, width):
     book, vectors = normal(rng, width // 4, 256, 4), normal(rng, 70, width)
     distances = ((vectors.reshape(70, -1, 1, 4) - book) ** 2).sum(axis=3)
     np.testing.assert_array_equal(Codebook.of(book).encode(vectors), distances.argmin(axis=2))
-
-
-def run_rescore(documents, vectors, stored_as, estimates=(), k=1):
-    copies = [make_copy(document, None, stored_as) for document in documents]
-    stored = [np.frombuffer(copy.encode(), np.uint8) for copy in copies]
-    addresses = np.array([value.ctypes.data + ALIGNING_BYTES for value in stored], np.int64)
-    scores, half, estimates = (
-        np.empty(len(copies)),
-        stored_as == "float16",
-        np.array(estimates, float),
-    )
-    count = rescore(
-        addresses, half, vectors, as_query(vectors), estimates, 2.0, k, np.empty(k), scores
-    )
-    return scores[:count], [to_floats([copy]) for copy in copies]
-
-
-@widths
-@lengths
-@pytest.mark.parametrize("stored_as", ["int8", "float16"])
-def test_rescoring_is_maxsim(rng, width, tokens, stored_as):
-    vectors = normal(rng, tokens, width)
-    documents = [normal(rng, length, width) for length in (1, 2, 3, 4, 5, 67)]
-    scores, stored = run_rescore(documents, vectors, stored_as)
-    picking = rounded_to_8_bits(vectors) if stored_as == "int8" else vectors
-    expected = [(rows[(rows @ picking.T).argmax(axis=0)] * vectors).sum() for rows in stored]
-    np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-4)
-
-
-def test_the_largest_products_do_not_saturate():
-    for sign in (1, -1):
-        ones = np.ones((1, 4096), np.float32)
-        scores, _ = run_rescore([np.concatenate([sign * ones, 0.9 * sign * ones])], ones, "int8")
-        assert scores[0] == pytest.approx(4096 if sign > 0 else -0.9 * 4096, rel=1e-5)
-
-
-def test_rescoring_stops_once_estimates_cannot_reach_the_top():
-    one, sizes = np.ones((1, 4), np.float32), [9, 8, 7, 3, 2]
-    estimates = [4 * size - 100 for size in sizes]
-    scores, _ = run_rescore([size * one for size in sizes], one, "int8", estimates, k=3)
-    np.testing.assert_allclose(scores, [36, 32, 28], rtol=1e-5)
 
 
 def make_centroids(rng, count, width, side_count):
@@ -205,19 +156,29 @@ def make_segment(rng, documents, subspaces, first_document, first_side):
     codes = rng.integers(0, 256, (len(centroids), subspaces), np.uint8)
     chunk = np.frombuffer(entries.tobytes() + codes.tobytes(), np.uint8)
     columns = [0 * lengths, 4 * starts[:-1], entries.nbytes + subspaces * starts[:-1], lengths]
-    lists = postings.invert(postings.document_pairs(entries, lengths, 0), 503)
+    lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503)
     values, held = in_chunks(lists.values, 4)
     rows, places = np.arange(documents) + 2 * first_document, np.stack(columns, 1).astype(np.int32)
     chunks = np.array([chunk.ctypes.data], np.int64)
     record = (
-        *(first_document, documents, rows.ctypes.data, places.ctypes.data, chunks.ctypes.data, 1),
-        *(lists.buckets.ctypes.data, len(lists.buckets) - 1, lists.shift),
-        *(values.addresses.ctypes.data, values.length, values.shift, first_side, 3),
+        *(
+            first_document,
+            documents,
+            lists.buckets.ctypes.data,
+            len(lists.buckets) - 1,
+            lists.shift,
+        ),
+        *(values.addresses.ctypes.data, values.length, values.shift, values.stride, first_side, 3),
+    )
+    slab = (
+        *(first_document, documents, rows[0], rows[-1] + 1, rows.ctypes.data, places.ctypes.data),
+        *(chunks.ctypes.data, 1, 0, 0, 0, APART, 0, first_side),
     )
     numbered = centroids + first_side * (centroids >= 500)
     tokens = [np.split(column, starts[1:-1]) for column in (numbered, entries & 255, codes)]
     return SimpleNamespace(
         record=record,
+        slab=slab,
         chunks=chunks,
         documents={
             row: (row - first_document, *parts) for row, *parts in zip(rows, *tokens, strict=True)
@@ -233,16 +194,12 @@ def searched(rng, width, tokens):
     segments = [make_segment(rng, 70, width // 4, 0, 0), make_segment(rng, 5, width // 4, 96, 3)]
     records = np.array([segment.record for segment in segments], SEGMENT)
     radii = rng.random(500, np.float32)
-    index = Index(
-        made.centroids,
-        radii,
-        1.0,
-        paged(book),
-        float(np.linalg.norm(book, axis=2).max()),
-        0.002,
-        records,
-        128,
+    decoder = mean_decoder(np.zeros(width, np.float32))._replace(
+        codebook=paged(book), length_step=0.002
     )
+    longest_code = float(np.linalg.norm(book, axis=2).max())
+    slabs = np.array([segment.slab for segment in segments], SLAB)
+    index = Index(made.centroids, decoder, radii, 1.0, longest_code, records, slabs, 128)
     vectors = normal(rng, tokens, width)
     query, everything = as_query(vectors), np.full(32, 255, np.uint8)
     scratch = empty_scratch(len(query.blocks), width, Capacity(506, 128, 20))
@@ -331,3 +288,12 @@ def test_shortlist_keeps_to_allowed_rows_and_asks_for_missing_chunks(searched):
     }
     searched.segments[1].chunks[0] = 0
     assert searched.run(expected=UNVERIFIED) > 0
+
+
+@pytest.mark.parametrize(("width", "tokens"), [(12, 5)])
+def test_shortlist_skips_rows_that_have_left_their_slab(searched):
+    searched.slabs["first_row"][0] = 30
+    count = searched.run()
+    assert set(searched.scratch.shortlist.rows[:count]) == {
+        r for r in searched.documents if r >= 30
+    }

@@ -249,12 +249,13 @@ def test_a_write_costs_the_same_in_a_larger_database(tmp_path, language, monkeyp
     for count in (1300, 13_000):
         with tachiomdb.connect(tmp_path / f"{count}.tdb", maintenance="manual") as con:
             con.load(language.documents(count))
+            segments = con.stats().segments
             with monkeypatch.context() as patch:
                 patch.setattr(Transaction, "put", counted)
                 written.append(0)
                 one_by_one(con, new)
                 con.delete(5)
-            assert con.stats().segments == 2
+            assert con.stats().segments == segments + 1
     assert written[1] < 1.1 * written[0]
 
 

@@ -8,8 +8,8 @@ import pytest
 import tachiomdb
 from tachiomdb import DataError, ModelInfo, OperationalError, ProgrammingError
 from tachiomdb.encoders import sketches
-from tachiomdb.engine import writer
-from tachiomdb.storage.manifest import write_model
+from tachiomdb.storage import keys
+from tachiomdb.storage.packing import pack
 
 
 class Letters:
@@ -51,14 +51,13 @@ def finds(path, model, **options):
         return [hit.id for hit in con.search("tea")] == ["a"]
 
 
-def make_old(path, monkeypatch, *fields):
+def make_old(path, *fields):
     """A file whose record has only the six fields of format 1's first release, or none."""
     with tachiomdb.connect(path) as con:
         con.insert("a", Letters().encode_documents(["tea"])[0], text="tea")
     if fields:
-        with monkeypatch.context() as patch:
-            patch.setattr(writer, "write_model", lambda txn, model: write_model(txn, fields))
-            tachiomdb.connect(path, model=ModelInfo(fields[0])).close()
+        with tachiomdb.connect(path) as con:
+            con._transactions.write(lambda writer: writer.txn.put(keys.MODEL, pack(fields)))
 
 
 @pytest.mark.parametrize("readonly", [False, True])
@@ -185,7 +184,7 @@ SAMPLE = Letters().encode_documents([sketches.SAMPLE_PROBE])[0][-1].tolist()
     "fields", [(), ("letters", None, None, None, [], False), ("hub", "1", 180, 32, SAMPLE, True)]
 )
 def test_a_file_without_sketches_still_knows_its_model(path, monkeypatch, fields):
-    make_old(path, monkeypatch, *fields)
+    make_old(path, *fields)
     for readonly in (True, False):
         with pytest.raises(ProgrammingError, match="the database was made with"):
             tachiomdb.connect(path, model=Letters(1), readonly=readonly)

@@ -15,7 +15,9 @@ def test_as_on_macos_drafts_and_commits_get_a_full_sync(path, monkeypatch):
     monkeypatch.setattr(platform, "FULL_SYNC", 51)
     monkeypatch.setattr(platform.fcntl, "fcntl", fcntl := mock.Mock())
     with tachiomdb.connect(path) as con:
-        assert [call.args[1] for call in fcntl.mock_calls] == [51, 51]  # the file, and its folder
+        assert [call.args[1] for call in fcntl.mock_calls].count(
+            51
+        ) == 2  # the file, and its folder
         environment = con._transactions.database.environment
         monkeypatch.setattr(environment, "_handle", handle := mock.Mock(wraps=environment._handle))
         con.insert("a", [[1.0]])

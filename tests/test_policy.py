@@ -42,7 +42,7 @@ def segments_of(*sizes):
     return list(map(segment, bounds, bounds[1:]))
 
 
-def due(segments, generations=(NEW,), dead=(), backlog=0, tail=0, changed=0, frozen=False):
+def due(segments, generations=(NEW,), dead=(), backlog=0, tail=0, changed=0, copies_dropped=False):
     """After the segments come `backlog` rows that are left to maintenance, then a `tail`."""
     seal_from = max((s.end_row for s in segments), default=0) + backlog
     live = np.arange(seal_from + tail + 64) < seal_from + tail
@@ -53,7 +53,7 @@ def due(segments, generations=(NEW,), dead=(), backlog=0, tail=0, changed=0, fro
         churn=NEW.churn + changed,
         next_row=seal_from + tail,
         seal_from=seal_from,
-        frozen=frozen,
+        copies_dropped=copies_dropped,
     )
     manifest = Manifest(tuple(generations), tuple(segments))
     return policy.due(head, manifest, np.packbits(live, bitorder="little"))
@@ -87,10 +87,12 @@ def test_retraining_waits_for_as_much_change_as_was_trained_on_or_a_large_side_t
 
 
 def test_without_the_stored_copy_nothing_is_trained_but_segments_merge():
-    assert due(segments_of(5, 5, 5, 5), changed=10**6, frozen=True) == [Task("merge", 0, 20)]
+    assert due(segments_of(5, 5, 5, 5), changed=10**6, copies_dropped=True) == [
+        Task("merge", 0, 20)
+    ]
     policy.check_trainable(Head("int8"))
     with pytest.raises(ProgrammingError, match="dropped"):
-        policy.check_trainable(Head("int8", frozen=True))
+        policy.check_trainable(Head("int8", copies_dropped=True))
 
 
 def test_a_backlog_is_indexed_and_the_tail_is_left_to_writers():

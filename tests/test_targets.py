@@ -37,7 +37,11 @@ def test_kernels_agree_with_numpy(target, cpu, features, bounds_checked):
         "NUMBA_CPU_FEATURES": ",".join(f"+{feature}" for feature in features),
         "NUMBA_BOUNDSCHECK": checked,
     }
-    names = ["test_kernels.py", *(["test_state_machine.py"] if bounds_checked else [])]
+    names = [
+        "test_kernels.py",
+        "test_copy_kernels.py",
+        *(["test_state_machine.py"] if bounds_checked else []),
+    ]
     files = [str(Path(__file__).with_name(name)) for name in names]
     command = [sys.executable, "-c", RUN, target, checked, *files]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -15,7 +15,7 @@ from tachiomdb import (
     OperationalError,
     ProgrammingError,
 )
-from tachiomdb.engine.parts.segment import SegmentWriter
+from tachiomdb.engine.parts.slab import SlabWriter
 from tachiomdb.engine.search import semantic
 from tachiomdb.storage import fields
 
@@ -131,7 +131,7 @@ def test_a_commit_that_fails_while_sealing_changes_nothing(
     con.load(language.documents(60))
     before, more = con.stats(), language.documents(10, first=60)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(SegmentWriter, "finish", raising(MemoryError))
+        patch.setattr(SlabWriter, "finish", raising(MemoryError))
         if explicit:
             con.begin()
         con.insert_many(more)
@@ -188,15 +188,15 @@ def test_an_interrupt_while_documents_are_drawn_rolls_back(con):
 
 @pytest.mark.parametrize("block", ["snapshot", "transaction", "cursor"])
 def test_a_signal_handler_may_close_during_a_search(con, language, monkeypatch, block):
-    def rescore_after_handler(*args):
+    def score_after_handler(*args):
         with suppress(ProgrammingError):
             con.close()
-        return rescore(*args)
+        return score_copies(*args)
 
     con.insert_many(language.documents(20, tokens=200))
-    query, rescore, found = language.query(), semantic.rescore, None
+    query, score_copies, found = language.query(), semantic.score_copies, None
     expected = con.search(query).fetchall()
-    monkeypatch.setattr(semantic, "rescore", rescore_after_handler)
+    monkeypatch.setattr(semantic, "score_copies", score_after_handler)
     with suppress(ClosedError), getattr(con, block)():
         found = con.search_many([query])
     assert found == [expected]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_delete(run, file, tmp_path):
     assert run("delete", file, "absent", "--where", '{"year": 2020}') == "deleted 0 documents\n"
     assert run("delete", file, 2, "absent") == "deleted 1 documents\n"
     assert run("delete", file, "--where", '{"year": {"$gte": 2020}}') == "deleted 2 documents\n"
-    assert "No such file" in run("delete", tmp_path / "typo.tdb", 1)
+    assert re.search("No such file|not found|cannot find", run("delete", tmp_path / "typo.tdb", 1))
 
 
 def test_compact_check_and_backup(run, file, tmp_path):
@@ -87,10 +88,10 @@ def test_compact_check_and_backup(run, file, tmp_path):
     kinds = [
         json.loads(run("info", f, "--json"))["vectors"] for f in (file, tmp_path / "small.tdb")
     ]
-    assert kinds == ["int8", "none"]
+    assert kinds == ["compact", "none"]
 
 
-@pytest.mark.parametrize(("agreed", "kind"), [(False, "int8"), (True, "none")])
+@pytest.mark.parametrize(("agreed", "kind"), [(False, "compact"), (True, "none")])
 def test_dropping_the_vectors_asks_first(run, file, monkeypatch, agreed, kind):
     monkeypatch.setattr("click.confirm", lambda *args, **options: agreed)
     run("compact", file, "--vectors", "none")

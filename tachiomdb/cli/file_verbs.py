@@ -36,12 +36,16 @@ def recluster(file: Path) -> None:
 @common.file_argument
 @click.option("--output", type=common.PATH, help="Write this new file, and leave FILE as it is.")
 @click.option("--recluster", is_flag=True, help="Retrain even if that is not due.")
-@click.option("--vectors", type=click.Choice(["none"]), help="Drop the stored copy, for good.")
+@click.option(
+    "--vectors",
+    type=click.Choice(["compact", "none"]),
+    help="Convert the stored copy, or drop it, for good.",
+)
 @click.option("--dry-run", is_flag=True, help="Only estimate the size.")
 @click.option("--yes", is_flag=True, help="Do not ask before dropping the stored copy.")
 def compact(file: Path, yes: bool, **options: Any) -> None:
     """Rewrite FILE without its dead rows and free pages. Nothing else may have it open."""
-    if options["vectors"] and not (yes or options["output"] or options["dry_run"]):
+    if options["vectors"] == "none" and not (yes or options["output"] or options["dry_run"]):
         tachiomdb.compact(file, vectors="none", dry_run=True)  # if it would fail, do not ask
         question = (
             "Scores will be estimates and the index can never be retrained. Drop the vectors?"

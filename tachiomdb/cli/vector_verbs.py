@@ -15,6 +15,8 @@ from tachiomdb.cli.progress import progress_bar
 from tachiomdb.cli.qrels import find_qrels, read_qrels
 from tachiomdb.types import StoredAs
 
+_ROUNDING = 0.05  # of a vector's length: more than any stored copy is off by
+
 
 def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> None:
     """Without a file of ids every folder counts from 0, so a second would overwrite the first."""
@@ -22,7 +24,10 @@ def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> Non
         if (stored := con.get(document.id)) is not None:
             given = document.vectors[document.vectors.any(axis=1)].astype(np.float32)
             alike = stored.vectors.shape == given.shape
-            if not alike or np.abs(stored.vectors - given).max() > np.abs(given).max() / 100:
+            if (
+                not alike
+                or np.linalg.norm(stored.vectors - given) > np.linalg.norm(given) * _ROUNDING
+            ):
                 raise DataError(
                     f"the database has another document with id {document.id}: "
                     "add a doc_ids.npy to the folder, or import into a new file"
@@ -34,8 +39,8 @@ def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> Non
 @common.folder_argument
 @click.option(
     "--vectors",
-    type=click.Choice(["int8", "float16"]),
-    help="How a new file stores vectors.  [default: int8]",
+    type=click.Choice(["compact", "int8", "float16"]),
+    help="How a new file stores vectors.  [default: compact]",
 )
 @click.option("--model", help="Record the text encoder that made the vectors.  [default: FOLDER's]")
 def import_(file: Path, folder: Path, vectors: StoredAs | None, model: str | None) -> None:

@@ -1,117 +1,176 @@
-"""The one operation that builds segments: index a range of rows under the newest generation."""
+"""The one operation that builds slabs and segments: index a range of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tachiomdb.engine import limits
-from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pieces import Piece, pieces_of
-from tachiomdb.engine.parts.segment import CodedRows, Segment, SegmentWriter
-from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
+from tachiomdb.engine.parts.segment import Inverter
+from tachiomdb.engine.parts.slab import Sealed, Slab, SlabWriter
+from tachiomdb.engine.reading import read_batch
+from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.snapshot import Read, Snapshot
-from tachiomdb.index.workers import BATCH_VALUES, Workers
+from tachiomdb.index.workers import Workers
 from tachiomdb.storage import liveness
-from tachiomdb.storage.manifest import SegmentInfo
+from tachiomdb.storage.manifest import Replacement, SegmentInfo, SlabInfo
 from tachiomdb.storage.parts import PartWriter
+from tachiomdb.storage.transaction import Transaction
+
+_TAG_DOCUMENTS = 1024  # whose tags are read at once
 
 
-class Built(NamedTuple):
-    end_row: int  # short of the end asked for if the segment filled up
-    segment: SegmentInfo | None  # None if no row was live
+class Job(NamedTuple):
+    read: Read
+    sealer: Sealer
+    new_part: Callable[[], PartWriter]
+    workers: Workers
+    # Keep the slabs that need no change, and stop after writing about one new slab. The caller can
+    # then free the old one before the next is written, and so the file does not double.
+    stepwise: bool = False
+    renumber: Callable[[np.ndarray], np.ndarray] = np.asarray  # from rows int64 [*] to the new ones
+
+
+def slab_tokens(tokens: int) -> int:
+    """How large a slab is made in a collection of that size."""
+    fewest, most = limits.SLAB_TOKENS
+    return min(max(tokens // limits.SLABS, fewest), most)
+
+
+def invert_slab(txn: Transaction, slab: Slab, inverter: Inverter) -> None:
+    for first in range(0, len(slab.rows), _TAG_DOCUMENTS):
+        span = slice(first, first + _TAG_DOCUMENTS)
+        inverter.append(slab.tags(txn, span), slab.lengths[span])
 
 
 class _Feed:
-    """The live rows of a range, in batches, as far as one segment holds them."""
+    """What goes into one segment, in order: slabs to keep, and the work of sealing other rows."""
 
-    def __init__(
-        self, read: Read, snapshot: Snapshot, first_row: int, end_row: int, under: Generation | None
-    ) -> None:
-        manifest, self._live = snapshot.manifest(), snapshot.live()
-        self._read, self.end_row = read, end_row
-        self._pieces = pieces_of(manifest, self._live, first_row, end_row)
-        self.generation = under or snapshot.open_part(Generation, manifest.generations[-1].part)
-        self.coder = under and under.coder  # for what must be encoded
-        self.expected = min(sum(p.documents for p in self._pieces), limits.SEGMENT_DOCUMENTS)
-        self._documents = self._tokens = 0
+    def __init__(self, job: Job, first_row: int, end_row: int, snapshot: Snapshot) -> None:
+        self._job, self.end_row, self._live = job, end_row, snapshot.live()
+        self._pieces = pieces_of(snapshot.manifest().slabs, self._live, first_row, end_row)
+        self.slab_tokens = slab_tokens(snapshot.head.tokens)
+        self._budget = self.slab_tokens if job.stepwise else np.inf
+        self.done = len(liveness.rows_in(self._live, 0, first_row))
+        self.total = self.done + sum(piece.documents for piece in self._pieces)
+        self.documents, self.tokens = 0, 0.0
 
-    def _has_room(self, documents: int, tokens: float) -> bool:
-        return self._documents == 0 or (
-            self._documents + documents <= limits.SEGMENT_DOCUMENTS
-            and self._tokens + tokens <= limits.SEGMENT_TOKENS
+    def _is_small(self, at: int) -> bool:
+        return 0 <= at < len(self._pieces) and self._pieces[at].tokens < self.slab_tokens / 4
+
+    def _can_keep(self, at: int) -> bool:
+        piece, generation = self._pieces[at], self._job.sealer.generation
+        current = piece.info and generation and piece.info.generation == generation.part.number
+        joins_a_neighbour = self._is_small(at) and (
+            self._is_small(at - 1) or self._is_small(at + 1)
+        )
+        sound = piece.dead_share <= limits.DEAD_SHARE / 2 and not joins_a_neighbour
+        return bool(
+            self._job.stepwise and current and sound and piece.info and piece.info.has_copies
         )
 
-    def _next_batch(
-        self, piece: Piece, rows: np.ndarray, snapshot: Snapshot
-    ) -> tuple[CodedRows | Batch, int]:
-        if piece.segment and piece.segment.generation == self.generation.part.number:
-            segment = snapshot.open_part(Segment, piece.segment.part)
-            most = 4 * BATCH_VALUES // len(self.generation.coder.mean)
-            coded = segment.read_codes(snapshot.txn, rows, most)
-            self._documents += len(coded.rows)
-            self._tokens += len(coded.codes.tags)
-            return coded, len(coded.rows)
-        if self.coder is None:  # a copy, since encoding goes on while the map may move
-            self.coder = Generation(snapshot.txn, self.generation.part.number, True).coder
-        if piece.segment:
-            batch = read_batch(snapshot.txn, rows)
-        else:
-            room = rows[: limits.SEGMENT_DOCUMENTS - self._documents]
-            batch = read_batch(snapshot.txn, room, limits.SEGMENT_TOKENS - self._tokens)
-        self._documents += len(batch.rows)
-        self._tokens += sum(len(copy.scales) for copy in batch.copies)
-        return batch, batch.consumed
+    def _has_room(self, documents: int, tokens: float) -> bool:
+        return self.documents == 0 or (
+            self.documents + documents <= limits.SEGMENT_DOCUMENTS
+            and self.tokens + tokens <= limits.SEGMENT_TOKENS
+        )
 
-    def __iter__(self) -> Iterator[CodedRows | Batch]:
-        for piece in self._pieces:
-            # An old segment is replaced whole or not at all; unindexed rows can be cut anywhere.
-            if piece.segment and not self._has_room(piece.documents, piece.tokens):
-                self.end_row = piece.first_row
+    def _read(
+        self, rows: np.ndarray, snapshot: Snapshot
+    ) -> tuple[Callable[[], Sealed] | None, int]:
+        room = rows[: limits.SEGMENT_DOCUMENTS - self.documents]
+        most_tokens = min(limits.SEGMENT_TOKENS - self.tokens, self.slab_tokens)
+        batch, consumed = read_batch(snapshot, room, most_tokens)
+        self.documents, self.tokens = self.documents + len(batch.rows), self.tokens + batch.tokens
+        self._budget -= batch.tokens
+        return self._job.sealer.read(snapshot.txn, batch) if len(batch.rows) else None, consumed
+
+    def _sealing(self, piece: Piece[SlabInfo]) -> Iterator[Callable[[], Sealed]]:
+        """It sets `end_row` if it stops short. A slab of the usual size is not left half done."""
+        rows = liveness.rows_in(self._live, piece.first_row, piece.end_row)
+        may_cut = not piece.info or piece.tokens > 4 * self.slab_tokens
+        while len(rows):
+            untouched = len(rows) == piece.documents
+            if (self._budget <= 0 and (untouched or may_cut)) or not self._has_room(1, 1):
+                self.end_row = piece.first_row if untouched else int(rows[0])
                 return
-            rows = liveness.rows_in(self._live, piece.first_row, piece.end_row)
-            while len(rows):
-                if not piece.segment and not self._has_room(1, 1):
-                    self.end_row = int(rows[0])
-                    return
-                batch, consumed = self._read(partial(self._next_batch, piece, rows))
-                rows = rows[consumed:]
-                if len(batch.rows):
-                    yield batch
+            work, consumed = self._job.read(partial(self._read, rows))
+            rows = rows[consumed:]
+            if work:
+                yield work
+
+    def __iter__(self) -> Iterator[Callable[[], Sealed] | SlabInfo]:
+        for at, piece in enumerate(self._pieces):
+            if piece.first_row >= self.end_row:
+                return
+            if piece.info is None or not self._can_keep(at):
+                yield from self._sealing(piece)
+            elif self._has_room(piece.documents, piece.tokens):
+                self.documents, self.tokens = (
+                    self.documents + piece.documents,
+                    self.tokens + piece.tokens,
+                )
+                yield piece.info
+            else:
+                self.end_row = piece.first_row
 
 
-def index_rows(
-    read: Read,
-    first_row: int,
-    end_row: int,
-    part: PartWriter,
-    workers: Workers,
-    generation: Generation | None = None,
-) -> Built:
-    """Write a segment, copying the codes that the generation has and encoding the rest.
+class _Output:
+    def __init__(self, job: Job) -> None:
+        self._job, generation = job, job.sealer.generation
+        self.generation = generation.part.number if generation else None
+        self._trained = generation.coder.centroids.vectors.length if generation else 0
+        self.inverter, self.slabs = Inverter(self._trained), list[SlabInfo]()
+        self.writer: SlabWriter | None = None
 
-    The generation is the newest. A caller whose map cannot move meanwhile passes it, and so saves
-    a copy of the centroids.
+    def append(self, sealed: Sealed) -> None:
+        job = self._job
+        if self.writer is None:
+            self.writer = SlabWriter(
+                job.new_part(), job.sealer.mean(), self.generation, self._trained
+            )
+        tags = self.writer.append(sealed._replace(rows=job.renumber(sealed.rows)))
+        if tags is not None:
+            self.inverter.append(tags, sealed.lengths)
+
+    def keep(self, info: SlabInfo) -> None:
+        self.end_slab()
+        self._job.read(lambda s: invert_slab(s.txn, s.open_part(Slab, info.part), self.inverter))
+        self._add(info)
+
+    def end_slab(self) -> None:
+        if self.writer is not None:
+            self._add(self.writer.finish())
+            self.writer = None
+
+    def _add(self, info: SlabInfo) -> None:
+        self.slabs.append(info)
+        self.inverter.end_slab(info)
+
+
+def index_rows(job: Job, first_row: int, end_row: int) -> Replacement:
+    """Put the live rows of a range into slabs and, if there is a generation, one segment.
+
+    It stops short if the segment is full. What it returns is in the old rows' numbers, apart from
+    the ranges of the new slabs and segment.
     """
-    feed = read(lambda snapshot: _Feed(read, snapshot, first_row, end_row, generation))
-    coder = feed.generation.coder
-
-    def code(batch: CodedRows | Batch) -> CodedRows:
-        if isinstance(batch, CodedRows):
-            return batch
-        lengths = np.array([len(copy.scales) for copy in batch.copies])
-        assert feed.coder is not None
-        codes = feed.coder.encode(to_floats(batch.copies), to_tokens(batch.copies))
-        return CodedRows(batch.rows, lengths, codes)
-
-    writer = SegmentWriter(part, coder.centroids.vectors.length, len(coder.mean))
-    for coded in workers.map(code, feed):
-        writer.append(coded)
-        workers.report("indexing", writer.documents, feed.expected)
-    if not writer.documents:
-        return Built(feed.end_row, None)
-    writer.finish()
-    sizes = (writer.documents, writer.tokens, writer.side_centroids)
-    info = SegmentInfo(part.number, feed.generation.part.number, first_row, feed.end_row, *sizes)
-    return Built(feed.end_row, info)
+    feed, output = job.read(partial(_Feed, job, first_row, end_row)), _Output(job)
+    done = feed.done
+    for item in job.workers.map(lambda given: given() if callable(given) else given, feed):
+        if isinstance(item, SlabInfo):
+            output.keep(item)
+            continue
+        if output.writer and output.writer.tokens >= feed.slab_tokens and not job.stepwise:
+            output.end_slab()
+        output.append(item)
+        job.workers.report("indexing", done := done + len(item.rows), feed.total)
+    output.end_slab()
+    segment = None
+    if output.slabs and output.generation is not None:
+        output.inverter.write(part := job.new_part())
+        first, end = job.renumber(np.array([first_row, feed.end_row])).tolist()
+        sizes = feed.documents, round(feed.tokens), output.inverter.side_centroids
+        segment = SegmentInfo(part.number, output.generation, first, end, *sizes)
+    return Replacement(first_row, feed.end_row, segment, tuple(output.slabs))

@@ -9,6 +9,9 @@ SEAL_TOKENS = 3_000
 SEGMENT_DOCUMENTS = 1 << 15  # gather's 32 bytes for each then stay in a core's cache
 SEGMENT_TOKENS = 1 << 23
 MERGE_SEGMENTS = 4
+SLABS = 32  # to a collection, so that rewriting one takes little spare room in the file
+SLAB_TOKENS = (1 << 15, 1 << 21)  # at least, and at most
+PACK_VALUES = 1 << 22  # a tail of this many goes into a slab at once, with or without an index
 DEAD_SHARE = 0.25  # a segment with more of its documents deleted is rewritten
 
 SIDE_CENTROIDS = 40  # times the root of the trained centroids: more make re-clustering due

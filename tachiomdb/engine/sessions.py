@@ -22,7 +22,7 @@ from tachiomdb.engine import gate
 from tachiomdb.engine.blocks import Cleanups
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.registry import Lease
-from tachiomdb.engine.snapshot import Read, Snapshot
+from tachiomdb.engine.snapshot import Committed, Read, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import ClosedError, OperationalError, ProgrammingError
 from tachiomdb.guards import Result, Waiting, always
@@ -76,6 +76,7 @@ class WriteSession:
 
     def __init__(self, database: Database, txn: Transaction) -> None:
         self.database, self._txn, self.state, self.committed = database, txn, State.NEW, False
+        self._began: dict[bytes, Committed] = {}
         self._lease, self._thread = Lease(), (os.getpid(), get_ident())
 
     @property
@@ -120,7 +121,7 @@ class WriteSession:
         """Run `work` as the last change, and make all of them durable."""
 
         def work_and_commit() -> Result:
-            result = Writer(self._txn, self.database.caches).apply(work)
+            result = Writer(self._txn, self.database.caches, self._began).apply(work)
             self.database.environment.commit(self._txn)
             self.state, self.committed = State.ENDED, True
             return result
@@ -157,8 +158,7 @@ class OpenTransaction(WriteSession):
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
         def on_snapshot() -> Result:
             if self._snapshot is None:
-                committed_rows = self.database.read(lambda last: last.head.next_row)
-                self._snapshot = Snapshot(self._txn, self.database.caches, committed_rows)
+                self._snapshot = Snapshot(self._txn, self.database.caches, self._began)
             return work(self._snapshot)
 
         if gate.in_call(self.database):  # which may have written half of a change
@@ -167,7 +167,7 @@ class OpenTransaction(WriteSession):
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
         self._snapshot = None
-        return self._run(lambda: Writer(self._txn, self.database.caches).apply(work))
+        return self._run(lambda: Writer(self._txn, self.database.caches, self._began).apply(work))
 
     @property
     def savepoints(self) -> int:

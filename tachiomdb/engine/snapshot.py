@@ -1,9 +1,9 @@
 """Reading one state of the database, and what is kept from one reading to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,20 +11,32 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.segment import Segment
+from tachiomdb.engine.parts.shelf import Shelf
+from tachiomdb.engine.parts.slab import Slab
 from tachiomdb.engine.workspace import Workspaces
 from tachiomdb.storage import liveness, records
-from tachiomdb.storage.copies import CopyAddresses
+from tachiomdb.storage.copies import CopyAddresses, copy_address, read_value
 from tachiomdb.storage.fields import Run, field_code, read_stamp
-from tachiomdb.storage.manifest import Head, Manifest, read_model
+from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo, SlabInfo, read_model
 from tachiomdb.storage.transaction import Damage, SharedTransaction, Transaction
 from tachiomdb.types import Id, ModelInfo
 
-Part = TypeVar("Part", Generation, Segment)
+Part = TypeVar("Part", Generation, Segment, Slab)
 
 # Runs a function on a snapshot. Long work takes a new one each time, so that it pins no pages.
 Read = Callable[[Callable[["Snapshot"], Any]], Any]
 
 _CACHED_FIELDS = 32
+
+
+class Committed(NamedTuple):
+    """Where a write transaction's own numbers begin. They are used again if it rolls back."""
+
+    rows: int = 1 << 62
+    parts: int = 1 << 62
+
+
+_ALL = Committed()
 
 
 @dataclass(frozen=True)
@@ -34,8 +46,9 @@ class Searchable:
     version: int
     head: Head
     live: np.ndarray  # uint8 [rows / 8], a bitmap
-    tail: np.ndarray  # int64 [*], the live rows in no segment
-    plans: dict[tuple[int, ...], Plan]  # by their segments' parts
+    unindexed_rows: np.ndarray  # int64 [*], the live rows in no segment
+    unindexed: Shelf  # where those are
+    plans: dict[tuple[SegmentInfo, ...], Plan]
     copies: CopyAddresses
 
 
@@ -44,45 +57,63 @@ class Caches:
 
     def __init__(self) -> None:
         self.latest: Searchable | None = None
-        self.parts: dict[int, Generation | Segment] = {}
+        self.parts: dict[tuple[type, int], Any] = {}
         self.workspaces = Workspaces()
         # A field's runs by block, each with the last version in which it was current.
         self.runs_of: Callable[[str], dict[int, tuple[int | None, Run]]]
         self.runs_of = lru_cache(_CACHED_FIELDS)(lambda field: {})
+        self._manifest = b"", Manifest()
 
-    def keep_only(self, manifest: Manifest) -> None:
-        for number in set(self.parts.copy()) - manifest.parts():
-            self.parts.pop(number, None)
+    def manifest(self, stored: bytes) -> Manifest:
+        """Parts that a new one no longer names are forgotten."""
+        known, manifest = self._manifest
+        if stored != known:
+            self._manifest = stored, (manifest := Manifest.parse(stored))
+            named = manifest.parts()
+            for key in [key for key in self.parts.copy() if key[1] not in named]:
+                self.parts.pop(key, None)
+        return manifest
+
+
+@lru_cache(8)
+def _empty_shelf(dimension: int) -> Shelf:
+    return Shelf(Head("compact", dimension), None, [])
 
 
 class Snapshot:
     """A transaction's state. In a write transaction it lasts until the next write.
 
-    `committed_rows` is then where the transaction's own rows begin. Its manifest is always a
-    committed one, because sealing is the last thing that a transaction does.
+    The snapshots of one write transaction share `began`, which notes the head as it was at first.
     """
 
-    __slots__ = ("_head", "_searchable", "caches", "committed_rows", "txn")
+    __slots__ = ("_began", "_head", "_own_parts", "_searchable", "caches", "txn")
 
-    def __init__(self, txn: Transaction, caches: Caches, committed_rows: int = 1 << 62) -> None:
-        self.txn, self.caches, self.committed_rows = txn, caches, committed_rows
+    def __init__(
+        self, txn: Transaction, caches: Caches, began: dict[bytes, Committed] | None = None
+    ) -> None:
+        self.txn, self.caches, self._began = txn, caches, began
         self._head: Head | None = None
         self._searchable: Searchable | None = None
+        self._own_parts: dict[tuple[type, int], Any] = {}
 
     @property
     def head(self) -> Head:
         if self._head is None:
-            self._head = Head.read(self.txn)
+            self._head = head = Head.read(self.txn)
+            if self._began is not None:
+                self._began.setdefault(b"", Committed(head.next_row, head.next_part))
         return self._head
+
+    @property
+    def committed(self) -> Committed:
+        return _ALL if self._began is None or not self.head else self._began[b""]
 
     def forget_addresses(self) -> None:
         """As its transaction moves to another map than the one that the shared caches are of."""
         self.caches, self._searchable = Caches(), None
 
     def manifest(self) -> Manifest:
-        manifest = Manifest.read(self.txn)
-        self.caches.keep_only(manifest)
-        return manifest
+        return self.caches.manifest(Manifest.stored(self.txn))
 
     def model(self) -> ModelInfo | None:
         return read_model(self.txn)
@@ -108,11 +139,34 @@ class Snapshot:
             runs.append(run)
         return runs
 
-    def open_part(self, kind: type[Part], number: int) -> Part:
-        part = self.caches.parts.get(number)
-        if not isinstance(part, kind):
-            part = self.caches.parts[number] = kind(self.txn, number)
+    def _cached(self, kind: type, number: int, make: Callable[[], Any]) -> Any:
+        known = self.caches.parts if number < self.committed.parts else self._own_parts
+        if (part := known.get((kind, number))) is None:
+            part = known[kind, number] = make()
         return part
+
+    def open_part(self, kind: type[Part], number: int) -> Part:
+        return self._cached(kind, number, partial(kind, self.txn, number))
+
+    def _opened(self, slabs: Iterable[SlabInfo]) -> list[tuple[SlabInfo, Slab]]:
+        return [(info, self.open_part(Slab, info.part)) for info in slabs]
+
+    def shelf_of(self, info: SlabInfo | None) -> Shelf:
+        """One slab by itself, with all the rows that it ever had; or none, for the tail."""
+        if info is None:
+            return _empty_shelf(self.head.dimension)
+
+        def make() -> Shelf:
+            under = None if info.generation is None else self.open_part(Generation, info.generation)
+            return Shelf(self.head, under, self._opened([info._replace(first_row=0)]))
+
+        return self._cached(Shelf, info.part, make)
+
+    def apart_copies(self, rows: np.ndarray) -> np.ndarray:
+        """The addresses int64 [n] of the copies of rows int64 [n] that are values of their own."""
+        if self._searchable is not None:
+            return self._searchable.copies.resolve(self.txn, rows, self.committed.rows)
+        return np.array([copy_address(read_value(self.txn, row)) for row in rows.tolist()])
 
     def searchable(self) -> Searchable:
         if self._searchable is None:
@@ -129,23 +183,28 @@ class Snapshot:
 
     def shared_by_threads(self) -> "Snapshot":
         """This state, for several threads to search at once."""
-        shared = Snapshot(SharedTransaction(self.txn), self.caches, self.committed_rows)
-        shared._searchable = self.searchable()
+        shared = Snapshot(SharedTransaction(self.txn), self.caches, self._began)
+        shared._head, shared._searchable = self.head, self.searchable()
         return shared
+
+    def _plan(self, manifest: Manifest, infos: tuple[SegmentInfo, ...]) -> Plan:
+        segments = [
+            (info, self.open_part(Segment, info.part), self._opened(manifest.slabs_of(info)))
+            for info in infos
+        ]
+        return Plan(self.head, self.open_part(Generation, infos[0].generation), segments)
 
     def _prepare(self, version: int, earlier: Searchable | None) -> Searchable:
         head, manifest, live, plans = self.head, self.manifest(), self.live(), {}
         for generation in manifest.generations:
-            numbers = tuple(s.part for s in manifest.segments if s.generation == generation.part)
-            if earlier is not None and numbers in earlier.plans:
-                plans[numbers] = earlier.plans[numbers]
-            elif numbers:
-                segments = [self.open_part(Segment, number) for number in numbers]
-                plans[numbers] = Plan(self.open_part(Generation, generation.part), segments)
+            if infos := tuple(s for s in manifest.segments if s.generation == generation.part):
+                plans[infos] = (earlier and earlier.plans.get(infos)) or self._plan(manifest, infos)
         reusable = earlier is not None and earlier.copies.serves(head.next_row)
         copies = earlier.copies if earlier and reusable else CopyAddresses(head.next_row)
-        tail = unindexed_rows(live, manifest, head.next_row)
-        return Searchable(version, head, live, tail, plans, copies)
+        uncoded = self._opened(info for info in manifest.slabs if info.generation is None)
+        shelf = Shelf(head, None, uncoded) if uncoded else self.shelf_of(None)
+        rows = unindexed_rows(live, manifest, head.next_row)
+        return Searchable(version, head, live, rows, shelf, plans, copies)
 
     def contains(self, document_id: Id) -> bool:
         return records.find_row(self.txn, document_id) is not None

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from tachiomdb.index.workers import available_cores
 from tachiomdb.kernels.layout import LANES, empty_query
-from tachiomdb.kernels.spaces import Capacity, Scratch, empty_scratch
+from tachiomdb.kernels.spaces import Capacity, DecodeSpace, Scratch, empty_decoding, empty_scratch
 
 _KEPT = available_cores() + 2
 _KEPT_BLOCKS = 16  # the space of a longer query is freed
@@ -16,6 +16,12 @@ class Workspace:
         self.query = empty_query(blocks, width)
         self._capacity = Capacity(0, 0, 0)
         self._scratch: Scratch | None = None
+        self._decoding = empty_decoding(width, 0)
+
+    def decoding(self, longest: int) -> DecodeSpace:
+        if len(self._decoding.starts) <= longest:
+            self._decoding = empty_decoding(self.shape[1], 2 * longest)
+        return self._decoding
 
     def scratch(self, needed: Capacity) -> Scratch:
         if self._scratch is None or any(map(int.__gt__, needed, self._capacity)):

@@ -6,21 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tachiomdb.engine import gate, limits
-from tachiomdb.engine.indexing import Built, index_rows
+from tachiomdb.engine.indexing import Job, index_rows
+from tachiomdb.engine.parts.codecs import Codec, codec_of
 from tachiomdb.engine.parts.generation import Generation
-from tachiomdb.engine.parts.vectors import make_copy
+from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.search.selection import Scope, rows_of
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.snapshot import Caches, Committed, Snapshot
 from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import records
-from tachiomdb.storage.copies import drop_copies
+from tachiomdb.storage.copies import copy_address, drop_copies, read_value, write_value
 from tachiomdb.storage.fields import Entries, entries_of
-from tachiomdb.storage.manifest import write_model
+from tachiomdb.storage.manifest import Replacement, write_model
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
-from tachiomdb.types import Id, ModelInfo, StoredAs
+from tachiomdb.storage.transaction import Transaction
+from tachiomdb.types import Id, ModelInfo
 
 _PARALLEL_TOKENS = 50_000
 
@@ -37,12 +39,12 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    record: Record, vectors: np.ndarray, token_ids: np.ndarray | None, stored_as: StoredAs
+    record: Record, vectors: np.ndarray, token_ids: np.ndarray | None, codec: Codec
 ) -> Prepared:
     """vectors is contiguous float32 [tokens, dim]; token_ids is int [tokens]."""
-    copy = make_copy(vectors, token_ids, stored_as)
+    copy = codec.tail_copy(vectors, token_ids)
     (tokens, dimension), entries = vectors.shape, entries_of(record.metadata)
-    return Prepared(record.id, tokens, dimension, record.encode(), copy.encode(), entries)
+    return Prepared(record.id, tokens, dimension, record.encode(), copy, entries)
 
 
 def check_dimension(document: Prepared, dimension: int) -> None:
@@ -56,7 +58,15 @@ def check_dimension(document: Prepared, dimension: int) -> None:
 class Writer(Snapshot):
     """Each change refuses bad input before it writes anything."""
 
-    __slots__ = ()
+    __slots__ = ("_unwritten",)
+
+    def __init__(self, txn: Transaction, caches: Caches, began: dict[bytes, Committed]) -> None:
+        super().__init__(txn, caches, began)
+        self._unwritten: dict[int, bytes] = {}  # by row, the copies that go straight to a slab
+
+    def apart_copies(self, rows: np.ndarray) -> np.ndarray:
+        values = (self._unwritten.get(row) or read_value(self.txn, row) for row in rows.tolist())
+        return np.array(list(map(copy_address, values)))
 
     def apply(self, work: Callable[["Writer"], Result]) -> Result:
         """Run `work`, and store its changes to the head."""
@@ -65,24 +75,34 @@ class Writer(Snapshot):
             self._head.write(self.txn)
         return result
 
-    def insert(self, documents: Sequence[Prepared], replace: bool) -> None:
+    def insert(self, documents: Sequence[Prepared], replace: bool, in_bulk: bool = False) -> None:
+        """`in_bulk`, they are not indexed yet, since a re-clustering may follow."""
         head, ids = self.head, set()
         for document in documents:
             check_dimension(document, head.dimension or documents[0].dimension)
             if not replace and (document.id in ids or self.contains(document.id)):
                 raise IntegrityError(f"document {document.id!r} exists already; upsert replaces it")
             ids.add(document.id)
+        # The file never shrinks, so many tail copies, which are large, must never be written.
+        tokens = head.unsealed_tokens + sum(document.tokens for document in documents)
+        most = limits.PACK_VALUES // (16 if in_bulk and head.tokens >= limits.TRAIN_TOKENS else 1)
+        pack = bool(documents) and tokens * documents[0].dimension >= most
         for document in documents:
             if replace:
                 self.delete(Scope([document.id]))
-            stored = document.record, document.copy, document.entries
-            records.add_row(self.txn, head.next_row, document.id, *stored)
+            records.add_row(self.txn, head.next_row, document.id, document.record, document.entries)
+            if pack:
+                self._unwritten[head.next_row] = document.copy
+            else:
+                write_value(self.txn, head.next_row, document.copy)
             head.dimension = document.dimension
             head.next_row += 1
             head.documents += 1
             head.tokens += document.tokens
             head.churn += document.tokens
             head.unsealed_tokens += document.tokens
+        if pack:
+            self._seal(indexed=not in_bulk or head.copies_dropped)
 
     def delete(self, scope: Scope) -> int:
         head, before = self.head, self.head.documents
@@ -118,26 +138,38 @@ class Writer(Snapshot):
             )
         write_model(self.txn, model)
 
-    def publish(self, first_row: int, built: Built) -> None:
-        """Put a segment in place of whatever indexed its rows."""
-        self.manifest().replacing(first_row, *built).write(self.txn)
-        if self.head.frozen:
-            drop_copies(self.txn, first_row, built.end_row)
+    def publish(self, new: Replacement) -> None:
+        """Put slabs and their segment in place of whatever held their rows."""
+        self.manifest().replacing(new).write(self.txn)
+        drop_copies(self.txn, new.first_row, new.end_row)
+
+    def _rebuild(self, first_row: int, end_row: int, generation: Generation | None) -> None:
+        head = self.head
+        threads = available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1
+        job = Job(
+            lambda work: work(self),
+            Sealer(codec_of(head), generation),
+            lambda: PartWriter(head.take_part(), self.txn.put),
+            Workers(threads, on_start=gate.helping()),
+        )
+        while first_row < end_row:
+            self.publish(new := index_rows(job, first_row, end_row))
+            first_row = new.end_row
+
+    def _seal(self, indexed: bool) -> None:
+        newest = self.manifest().generations[-1:] if indexed else ()
+        generation = self.open_part(Generation, newest[0].part) if newest else None
+        self._rebuild(self.head.seal_from, self.head.next_row, generation)
+        self.head.mark_sealed()
+        self._unwritten.clear()
 
     def seal_if_due(self) -> None:
-        """Index a long tail onto the existing centroids. Only a commit may follow."""
-        head = self.head
-        if head.unsealed_tokens < limits.SEAL_TOKENS or not self.manifest().generations:
-            return
-        threads = available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1
-        workers = Workers(threads, on_start=gate.helping())
-        first_row = head.seal_from
-        newest = self.open_part(Generation, self.manifest().generations[-1].part)
-        while first_row < head.next_row:
-            part = PartWriter(head.take_part(), self.txn.put)
-            built = index_rows(
-                lambda work: work(self), first_row, head.next_row, part, workers, newest
-            )
-            self.publish(first_row, built)
-            first_row = built.end_row
-        head.mark_sealed()
+        """Index a long tail onto the existing centroids."""
+        if self.head.unsealed_tokens >= limits.SEAL_TOKENS and self.manifest().generations:
+            self._seal(indexed=True)
+
+    def drop_index(self) -> None:
+        """For a collection that has become small. Its copies are first made to need no codes."""
+        if segments := self.manifest().segments:
+            self._rebuild(0, max(segments[-1].end_row, self.manifest().slabs[-1].end_row), None)
+        self.manifest()._replace(generations=()).write(self.txn)

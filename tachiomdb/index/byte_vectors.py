@@ -86,10 +86,10 @@ class ByteVectors:
         return Targets(self.paged, self.scales, squared_norms(self.decode()) / 2, starts, self)
 
 
-def decode(stored: Paged, scales: np.ndarray, picks: np.ndarray, half: bool = False) -> np.ndarray:
+def decode(stored: Paged, scales: np.ndarray, picks: np.ndarray) -> np.ndarray:
     """Vectors picks int64 [m], with scales float32 [vectors], as float32 [m, width]."""
-    out = np.empty((len(picks), stored.stride // 2 if half else stored.stride), np.float32)
-    compiled.decode_picks(stored, scales, half, picks, out)
+    out = np.empty((len(picks), stored.stride), np.float32)
+    compiled.decode_picks(stored, scales, picks, out)
     return out
 
 

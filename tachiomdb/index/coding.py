@@ -1,21 +1,21 @@
 """Turning vectors into a centroid, a residual length and PQ codes each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tachiomdb.index.byte_vectors import ByteVectors, Targets, mean_by_label, squared_norms
 from tachiomdb.index.pq import Codebook, normalise
-from tachiomdb.index.tac import NO_TOKEN, Vocabulary
-from tachiomdb.kernels.compiled import add_residuals
-from tachiomdb.kernels.layout import LENGTH_BITS
+from tachiomdb.index.tac import Vocabulary
+from tachiomdb.kernels.layout import LENGTH_BITS, NO_TOKEN
 
 LENGTH_STEPS = (1 << LENGTH_BITS) - 1
 MAX_CENTROIDS = 1 << 32 - LENGTH_BITS
 
 
-@dataclass(frozen=True)
-class Codes:
+class Codes(NamedTuple):
     """Consecutive tokens. Centroid numbers past the trained ones count into `side`."""
 
     tags: np.ndarray  # uint32 [n]: centroid << 8 | length
@@ -39,10 +39,21 @@ class Coder:
     codebook: Codebook
     longest_residual: float  # a vector further than this from its centroid gets its own
 
-    def encode(self, vectors: np.ndarray, tokens: np.ndarray) -> Codes:
-        """Code vectors float32 [n, width], which are overwritten, with tokens int64 [n]."""
-        vectors -= self.mean
+    def encode(
+        self,
+        vectors: np.ndarray,
+        tokens: np.ndarray,
+        nearest: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Codes:
+        """Code vectors float32 [n, width] with tokens int64 [n].
+
+        A vector that has no token id and no stand-in gets a side centroid, or the trained one
+        that `nearest` finds for it.
+        """
+        vectors = vectors - self.mean
         labels = self.centroids.assign(vectors, self.vocabulary.route(vectors, tokens))
+        if nearest and len(nameless := np.flatnonzero((labels < 0) & (tokens == NO_TOKEN))):
+            labels[nameless] = nearest(vectors[nameless])
         residuals = self.centroids.decode(np.maximum(labels, 0))
         np.subtract(vectors, residuals, out=residuals)
         side: list[ByteVectors] = []
@@ -63,20 +74,6 @@ class Coder:
         tags = labels << LENGTH_BITS | np.minimum(steps, LENGTH_STEPS).astype(np.int64)
         joined = ByteVectors.join(side, vectors.shape[1])
         return Codes(tags.astype(np.uint32), self.codebook.encode(residuals), joined)
-
-    def decode(self, coded: Codes) -> np.ndarray:
-        """The vectors float32 [n, width] that the codes stand for."""
-        labels, trained = (
-            (coded.tags >> LENGTH_BITS).astype(np.int64),
-            self.centroids.vectors.length,
-        )
-        vectors = self.centroids.decode(np.minimum(labels, trained - 1))
-        aside = np.flatnonzero(labels >= trained)
-        vectors[aside] = coded.side.decode(labels[aside] - trained)
-        vectors += self.mean
-        lengths = (coded.tags & LENGTH_STEPS) * (self.longest_residual / LENGTH_STEPS)
-        add_residuals(self.codebook.codes, coded.codes, lengths.astype(np.float32), vectors)
-        return vectors
 
 
 def largest_norm(rows: ByteVectors) -> float:

@@ -95,3 +95,23 @@ def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     graph = _build_with_hnswlib(centroids, norm, workers)
     missed = _missed_by_walk(centroids, graph, norm, workers)
     return Graph(graph.neighbours, np.union1d(graph.entry_points, missed).astype(np.uint32))
+
+
+def nearest_centroids(
+    centroids: Centroids, penalties: np.ndarray, vectors: np.ndarray
+) -> np.ndarray:
+    """For centred vectors float32 [n, width], the nearest centroid int64 [n] that a walk meets.
+
+    penalties float32 [centroids] are half of their squared norms.
+    """
+    query, space = empty_query(1, vectors.shape[1]), empty_walk(1, centroids.vectors.length)
+    labels = np.zeros(len(vectors), np.int64)
+    for first in range(0, len(vectors), LANES):
+        block = vectors[first : first + LANES]
+        if squared_norms(block).max() > 1e-30:
+            fill_query(block, query)
+            unit = find_centroids(centroids, query, False, _CHECKED_BEAM, 0, space)
+            met = space.met[0, : space.counts[0, 0]]
+            closeness = space.lanes[0, : len(met), : len(block)] - unit * penalties[met, None]
+            labels[first : first + LANES] = met[closeness.argmax(axis=0)]
+    return labels

@@ -11,8 +11,8 @@ from tachiomdb.index.kmeans import Clusters, kmeans
 from tachiomdb.index.sampling import Sample, stand_in_size
 from tachiomdb.index.workers import BATCH_VALUES, Workers
 from tachiomdb.kernels.compiled import add_moments
+from tachiomdb.kernels.layout import NO_TOKEN
 
-NO_TOKEN = -1  # the token id of vectors that came without one
 UNSEEN, POOLED = -1, -2  # in place of a group: gets a side centroid; goes to a stand-in
 
 _OVERSIZED = 0.1  # a token with this share of all vectors is split

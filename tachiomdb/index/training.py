@@ -7,6 +7,7 @@ import numpy as np
 from tachiomdb.index import pq, tac
 from tachiomdb.index.byte_vectors import squared_norms
 from tachiomdb.index.graph import Graph, build_graph
+from tachiomdb.index.grid import choose_grid
 from tachiomdb.index.sampling import Sample
 from tachiomdb.index.workers import Workers
 
@@ -22,6 +23,7 @@ class Trained:
     longest_residual: float
     codes: np.ndarray  # float32 [subspaces, 256, 4]
     graph: Graph
+    precision: float  # of the grid for compact copies
 
 
 def train(sample: Sample, workers: Workers) -> Trained:
@@ -31,6 +33,7 @@ def train(sample: Sample, workers: Workers) -> Trained:
     picks = picks[: pq.sample_size(len(clustering.mean))]
     vectors = sample.vectors.decode(picks)
     noise = max(_NOISE * float(np.sqrt(np.median(squared_norms(vectors)))), 1e-16)
+    precision = choose_grid(vectors, clustering.mean).precision
     vectors -= clustering.mean
     labels = targets.assign(vectors, clustering.vocabulary.route(vectors, sample.tokens[picks]))
     residuals = vectors[labels >= 0] - targets.decode(labels[labels >= 0])
@@ -44,4 +47,5 @@ def train(sample: Sample, workers: Workers) -> Trained:
         max(longest, noise),
         pq.train_codes(residuals[lengths > noise / 2], workers),
         build_graph(clustering.centroids, norm, workers),
+        precision,
     )

@@ -8,6 +8,8 @@ from tachiomdb.kernels.arrays import (
     F32_1D,
     F32_2D,
     F32_3D,
+    F64_1D,
+    I32_1D,
     I32_2D,
     I32_3D,
     I64_1D,
@@ -25,25 +27,54 @@ LOW_HALF = 0xFFFFFFFF
 CACHE_LINE = 64
 ONE_CHUNK = 62  # the shift of an array that is not split
 
-# A segment's arrays, by address. Documents are numbered across segments from `first_document`.
+NO_TOKEN = -1  # the token id of vectors that came without one
+
+# The kinds of stored copy. The last two are none at all: format 1 kept nothing but the codes, and
+# gave what they decode to in the precision that the copy once had.
+INT8, FLOAT16, GRID, STRETCHED, CODES_AS_INT8, CODES_AS_FLOAT16 = range(1, 7)
+COPY_HEADER = 16  # bytes
+APART = -1  # in place of a copy's address: it is in no slab, but a value of its own
+# What a byte of a STRETCHED copy stands for: from a sixteenth to sixteen, and finest near one.
+STRETCHES = (1 + 3 * (np.arange(128) / 127) ** 3) ** 2
+STRETCHES = np.concatenate([1 / STRETCHES[::-1], STRETCHES]).astype(np.float32)
+
+# A segment's inverted lists, by address. Documents are numbered across all segments and slabs.
 SEGMENT = np.dtype(
     [
         ("first_document", np.int64),  # a multiple of 32
         ("documents", np.int64),
-        ("rows", np.int64),  # -> int64 [documents]
-        ("places", np.int64),  # -> int32 [documents, 4]: chunk, tags at, codes at, tokens
-        ("chunks", np.int64),  # -> int64 [chunk_count], zero until a chunk is verified
-        ("chunk_count", np.int64),
         ("buckets", np.int64),  # -> uint32 [bucket_count + 1], starts in the postings
         ("bucket_count", np.int64),
         ("bucket_shift", np.int64),  # a centroid's bucket is its number >> this
-        ("postings", np.int64),  # -> int64 [*], the chunks of uint32 [posting_count]
+        ("postings", np.int64),  # -> int64 [*], the chunks of [posting_count]
         ("posting_count", np.int64),
         ("posting_shift", np.int64),
-        ("first_side", np.int64),  # where this segment's rows start in the side table
+        ("posting_bytes", np.int64),  # 4, or 2 where a bucket has only one centroid
+        ("first_side", np.int64),  # where its side centroids start in the side table
         ("side_count", np.int64),
     ]
 )
+
+# A slab's arrays, by address.
+SLAB = np.dtype(
+    [
+        ("first_document", np.int64),
+        ("documents", np.int64),
+        ("first_row", np.int64),  # its rows before this one have moved to another slab
+        ("end_row", np.int64),
+        ("rows", np.int64),  # -> int64 [documents]
+        ("places", np.int64),  # -> int32 [documents, 4]: chunk, tags at, codes at, tokens
+        ("chunks", np.int64),  # -> int64 [chunk_count], zero until a chunk is verified
+        ("chunk_count", np.int64),  # zero if it has no codes
+        ("copy_places", np.int64),  # -> int32 [documents, 2]: chunk, copy at
+        ("copy_chunks", np.int64),  # -> int64 [copy_chunk_count], zero until verified
+        ("copy_chunk_count", np.int64),
+        ("common_copy", np.int64),  # if it has no copies: APART, or one that serves for all
+        ("whole_mean", np.int64),  # -> as in `Decoder`, if it has no codes
+        ("first_side", np.int64),
+    ]
+)
+SLABS = Annotated[np.ndarray, SLAB, 1]
 
 
 class Paged(NamedTuple):
@@ -78,7 +109,7 @@ class Query(NamedTuple):
     norms: F32_2D  # [blocks, 32], zero in unused lanes
     tokens: I64_1D  # [blocks * 32], counting up
     picks: I32_2D  # [blocks, 32], the best vectors of the document last scored
-    vector: F32_1D  # [width], working space
+    tops: F32_2D  # [blocks, 32], and their scores
 
 
 def empty_query(blocks: int, width: int) -> Query:
@@ -88,7 +119,7 @@ def empty_query(blocks: int, width: int) -> Query:
         aligned_zeros((blocks, LANES), np.float32),
         np.arange(blocks * LANES, dtype=np.int64),
         aligned_zeros((blocks, LANES), np.int32),
-        aligned_zeros((width,), np.float32),
+        aligned_zeros((blocks, LANES), np.float32),
     )
 
 
@@ -113,17 +144,56 @@ class Centroids(NamedTuple):
     largest_norm: float
 
 
+class Decoder(NamedTuple):
+    """What predicts vectors from their codes."""
+
+    centroids: Paged  # uint8 [trained, width]
+    scales: F32_1D  # [trained]
+    side_vectors: Paged  # uint8 [side, width]
+    side_scales: F32_1D  # [side]
+    codebook: Paged
+    length_step: float  # a residual's length per unit of its tag's low byte
+    mean: F32_1D  # [width]
+    # The same in integers, for predictions that must not depend on the processor.
+    whole_codes: I32_1D  # [subspaces * 256], each four int8
+    code_unit: float  # what 1 of those is, per unit of a tag's low byte
+    whole_mean: I32_1D  # [1 + width + 32]: the bits of the float32 that 1 is, the mean, and zeros
+
+
+class Floats(NamedTuple):
+    """Consecutive documents' vectors."""
+
+    vectors: F32_2D  # [tokens, width]
+    steps: F32_1D  # [tokens], of each one's grid; zero if it is on none
+    token_ids: I64_1D  # [tokens]
+
+
 class Index(NamedTuple):
-    """One generation and the segments under it."""
+    """One generation, and the segments and slabs under it."""
 
     centroids: Centroids
+    decoder: Decoder
     radii: F32_1D  # [trained], the mean length of each centroid's residuals
     usual_radius: float  # one that few exceed
-    codebook: Paged
     longest_code: float
-    length_step: float  # a residual's length per unit of its tag's low byte
     segments: Annotated[np.ndarray, SEGMENT, 1]
+    slabs: SLABS
     documents: int  # the end of the last segment's numbers, a multiple of 32
+
+
+class Rescoring(NamedTuple):
+    """Which documents `rescore` may leave out: those that cannot be among the top len(heap).
+
+    With estimates, best first, it stops after `least` once the next is too low, even if it is off
+    by `deviations` standard deviations of the errors seen. Without, it goes through them all.
+    """
+
+    unit: float  # from `find_centroids`
+    estimates: F64_1D  # [0], or [n or more]
+    least: int
+    deviations: float
+    heap: F64_1D  # the best scores so far, the lowest first
+    scores: F64_1D  # [n], the result; minus infinity for one that is left out
 
 
 class Dials(NamedTuple):

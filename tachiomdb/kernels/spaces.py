@@ -6,12 +6,14 @@ import numpy as np
 
 from tachiomdb.kernels.arrays import (
     F32_1D,
+    F32_2D,
     F64_1D,
     F64_2D,
     I8_4D,
     I16_1D,
     I16_2D,
     I16_3D,
+    I32_1D,
     I32_2D,
     I32_3D,
     I64_1D,
@@ -79,6 +81,29 @@ class ShortlistSpace(NamedTuple):
     estimates: F64_1D  # [documents], the result
 
 
+class DecodeSpace(NamedTuple):
+    """For one vector at a time. Lengths other than the first leave room for whole lanes."""
+
+    vector: F32_1D  # [width], the result
+    padded_vector: F32_1D  # [width], the same memory
+    steps: I16_1D  # [width], the vector in steps of its grid
+    predicted: I16_1D  # [width], likewise
+    centroid: U8_1D  # [width]
+    codes: I32_1D  # [width], the differences without a sign
+    ones: I16_1D  # [1 + width]: -1, then where each code's high part ends
+    code_words: I32_1D  # [subspaces]
+    starts: I64_1D  # [tokens of the longest document], the address of each one's bytes
+
+
+class ScreenSpace(NamedTuple):
+    """For one document and one block of the query at a time. Scores are in lane units."""
+
+    units: F32_1D  # [2]: lane units per unit of score, and per unit of the PQ table
+    mean_scores: F32_2D  # [blocks, 32], of the mean that all centroids lack
+    estimates: F32_2D  # [tokens of the longest document, 32]
+    margins: F32_1D  # [tokens], how far off those may be, per unit of a query token's length
+
+
 class Scratch(NamedTuple):
     """For one search at a time."""
 
@@ -86,6 +111,8 @@ class Scratch(NamedTuple):
     gather: GatherSpace
     refine: RefineSpace
     shortlist: ShortlistSpace
+    screen: ScreenSpace
+    decode: DecodeSpace
 
 
 class Capacity(NamedTuple):
@@ -105,6 +132,25 @@ def empty_walk(blocks: int, centroids: int) -> WalkSpace:
     )
 
 
+def empty_decoding(width: int, longest: int) -> DecodeSpace:
+    padded = -(-width // LANES) * LANES
+    ones = aligned_zeros(
+        (3 * padded + 16 * LANES,), np.int16
+    )  # the most that a vector's bytes hold
+    ones[0], vector = -1, aligned_zeros((padded,), np.float32)
+    return DecodeSpace(
+        vector=vector[:width],
+        padded_vector=vector,
+        predicted=aligned_zeros((padded,), np.int16),
+        centroid=aligned_zeros((padded,), np.uint8),
+        steps=aligned_zeros((padded,), np.int16),
+        codes=aligned_zeros((padded,), np.int32),
+        ones=ones,
+        code_words=aligned_zeros((padded // WORD,), np.int32),
+        starts=np.zeros(longest + 1, np.int64),
+    )
+
+
 def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
     centroids, documents, longest = capacity
     in_segment = min(documents, 1 << DOCUMENT_BITS)
@@ -113,7 +159,7 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
         gains=aligned_zeros((centroids, LANES), np.uint8),
         held=aligned_zeros((in_segment, LANES), np.uint8),
         marks=aligned_zeros((in_segment,), np.uint8),
-        credits=aligned_zeros((documents,), np.int16),
+        credits=aligned_zeros((documents + LANES,), np.int16),
         candidates=np.zeros(documents, np.int64),
     )
     refine = RefineSpace(
@@ -130,7 +176,14 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
         rows=np.zeros(documents, np.int64),
         estimates=np.zeros(documents, np.float64),
     )
-    return Scratch(empty_walk(blocks, centroids), gather, refine, shortlist)
+    screen = ScreenSpace(
+        units=np.zeros(2, np.float32),
+        mean_scores=aligned_zeros((blocks, LANES), np.float32),
+        estimates=aligned_zeros((longest, LANES), np.float32),
+        margins=np.zeros(longest, np.float32),
+    )
+    walk, decode = empty_walk(blocks, centroids), empty_decoding(width, longest)
+    return Scratch(walk, gather, refine, shortlist, screen, decode)
 
 
 class Fitting(NamedTuple):

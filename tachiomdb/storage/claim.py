@@ -15,7 +15,7 @@ from functools import partial
 
 from tachiomdb.errors import BusyError, OperationalError
 from tachiomdb.guards import Result, Waiting, always, wait_until, waiting_up_to
-from tachiomdb.storage import files, platform
+from tachiomdb.storage import files, migrations, platform
 from tachiomdb.storage.locks import LockFile, Turn, Turns, lmdb_lock_path, side_files, turns_path
 
 GRACE = 0.5  # seconds for another process to finish opening or closing
@@ -76,12 +76,18 @@ class FileClaim:
             self.turns = None
 
     def _check_same_users(self, others_seated: bool, others_have_file: bool) -> None:
+        if (
+            others_have_file
+            and not others_seated
+            and migrations.open_in_previous_release(self.path)
+        ):
+            raise BusyError(f"{self.path!r} is open in the previous release: close it there")
         if others_seated and not others_have_file:
             raise replaced(self.path)
         if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self.path))):
             raise Conflict(
                 f"{self.path!r} is open elsewhere under other lock files: through a hard link, "
-                "from before it or they were moved or deleted, by an earlier release, or by a "
+                "from before it or they were moved or deleted, or by a "
                 "reader that may not write them"
             )
 
@@ -182,7 +188,7 @@ def replaced(path: str) -> Conflict:
 
 def keep_trying(enter: Callable[[], None], timeout: float | None) -> None:
     """Outwait other openers and closers and, for up to `timeout`, whoever holds the file alone."""
-    waiting, last_busy = waiting_up_to(max(timeout or 0, GRACE), "a compaction"), time.monotonic()
+    began = last_busy = time.monotonic()
 
     def entered() -> bool:
         nonlocal last_busy
@@ -190,8 +196,8 @@ def keep_trying(enter: Callable[[], None], timeout: float | None) -> None:
             enter()
         except (BusyError, Conflict) as obstacle:
             if isinstance(obstacle, BusyError) and timeout is not None:
-                waiting()
-                last_busy = time.monotonic()
+                if (last_busy := time.monotonic()) > began + max(timeout, GRACE):
+                    raise BusyError(f"waited {timeout:g} s, but {obstacle}") from None
             elif time.monotonic() > last_busy + GRACE:
                 raise
             return False

@@ -10,6 +10,8 @@ from tachiomdb.storage.transaction import Damage, Transaction
 
 _BATCH_BYTES = 4 << 20
 
+_WITHOUT_ROWS = (keys.ID, keys.MODEL, keys.PART)
+
 Item = tuple[bytes, bytes]
 
 
@@ -26,7 +28,7 @@ class Selection(NamedTuple):
     """What to walk."""
 
     parts: frozenset[int] | None = None  # None for all
-    copies: bool = True
+    rows: bool = True  # if not, only the parts, the model and the ids are walked
 
 
 class Walk:
@@ -39,10 +41,10 @@ class Walk:
         self._stamped = 0
 
     def _after_unwanted(self, key: bytes) -> bytes | None:
-        parts, copies = self._selection
+        parts, rows = self._selection
         if key[:1] == keys.PART and parts is not None and keys.number_in(key) not in parts:
             return keys.numbered(keys.PART, keys.number_in(key) + 1)
-        return bytes([key[0] + 1]) if key[:1] == keys.COPY and not copies else None
+        return bytes([key[0] + 1]) if not rows and key[:1] not in _WITHOUT_ROWS else None
 
     def _items(self, txn: Transaction) -> Iterator[Item]:
         while self._next is not None:

@@ -1,76 +1,71 @@
-"""The stored copy of a row's vectors: its bytes, and where kernels find them.
+"""The stored copies that are values of their own: those of the tail, and all of format 1.
 
-A value is a header that ends in the token count, the rows [tokens, width], their scales
-float32 [tokens], then the token ids in the narrowest unsigned type, if there are any.
+A copy of 8 or 16 bits is a header, the vectors [tokens, width], their scales float32 [tokens], then
+the token ids in the narrowest unsigned type, if there are any. In a slab it has the same bytes.
 """
 
 import struct
 from itertools import takewhile
-from typing import NamedTuple
 
 import numpy as np
 
+from tachiomdb.kernels.layout import COPY_HEADER
 from tachiomdb.storage import keys
 from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction, address_of
 
-_HEADER = struct.Struct(f"={ALIGNING_BYTES - 16}xIHHq")  # width, bytes per value and per id, tokens
-_VALUE_TYPES = {1: np.uint8, 2: np.float16}
+_HEADER = struct.Struct("=IHHq")  # width, kind, bytes per token id, tokens
+_PADDING = ALIGNING_BYTES - COPY_HEADER  # so that the vectors start on a cache line
 COPIED_BYTES = 64 << 20
 
 
-class Copy(NamedTuple):
-    values: np.ndarray  # uint8 offset by 128, or float16 [tokens, width]
-    scales: np.ndarray  # float32 [tokens]
-    token_ids: np.ndarray | None  # int [tokens], none negative
-
-    def encode(self) -> bytes:
-        ids = np.empty(0, np.uint8)
-        if self.token_ids is not None:
-            ids = self.token_ids.astype(np.min_scalar_type(self.token_ids.max()))
-        tokens, width = self.values.shape
-        header = _HEADER.pack(width, self.values.itemsize, ids.nbytes // tokens, tokens)
-        return b"".join([header, self.values.data, self.scales.data, ids.data])
+def plain_copy(values: np.ndarray, scales: np.ndarray, token_ids: np.ndarray | None) -> bytes:
+    """The value for values uint8 or uint16 [tokens, width] with scales float32 [tokens]."""
+    ids = np.empty(0, np.uint8)
+    if token_ids is not None:
+        ids = token_ids.astype(np.min_scalar_type(token_ids.max()))
+    tokens, width = values.shape
+    header = _HEADER.pack(width, values.itemsize, ids.nbytes // tokens, tokens)
+    return b"".join([bytes(_PADDING), header, values.data, scales.data, ids.data])
 
 
-def read_copy(txn: Transaction, row: int) -> Copy | None:
-    """Arrays that outlive the transaction, or None if the row is not live."""
-    stored = txn.get(keys.numbered(keys.COPY, row))
-    if stored is None:
-        return None
-    data = bytes(stored)
-    width, value_bytes, id_bytes, tokens = _HEADER.unpack_from(data)
-    values = np.frombuffer(data, _VALUE_TYPES[value_bytes], tokens * width, _HEADER.size)
-    scales = np.frombuffer(data, np.float32, tokens, _HEADER.size + values.nbytes)
-    ids_at = _HEADER.size + values.nbytes + scales.nbytes
-    ids = np.frombuffer(data, f"u{id_bytes}", tokens, ids_at) if id_bytes else None
-    return Copy(values.reshape(tokens, width), scales, ids)
+def header_alone(kind: int) -> bytes:
+    """A copy of a kind that stores nothing."""
+    return _HEADER.pack(COPY_HEADER, kind, 0, 0)
+
+
+def copy_address(value: bytes | memoryview | np.ndarray) -> int:
+    """Where kernels are pointed in a value."""
+    return address_of(value) + _PADDING
+
+
+def read_value(txn: Transaction, row: int) -> memoryview:
+    return txn.require(keys.numbered(keys.COPY, row))
+
+
+def write_value(txn: Transaction, row: int, value: bytes | memoryview) -> None:
+    txn.put(keys.numbered(keys.COPY, row), value)
 
 
 def copy_shape(txn: Transaction, row: int) -> tuple[int, int] | None:
     """The tokens and width of a row's copy, if it has one of the right length."""
     if (stored := txn.get(keys.numbered(keys.COPY, row))) is None:
         return None
-    width, value_bytes, id_bytes, tokens = _HEADER.unpack_from(stored)
-    whole = len(stored) == _HEADER.size + tokens * (width * value_bytes + 4 + id_bytes)
+    width, value_bytes, id_bytes, tokens = _HEADER.unpack_from(stored, _PADDING)
+    whole = len(stored) == ALIGNING_BYTES + tokens * (width * value_bytes + 4 + id_bytes)
     return (tokens, width) if whole else None
 
 
 def drop_copies(txn: Transaction, first_row: int, end_row: int) -> None:
     from_first = txn.keys_from(keys.numbered(keys.COPY, first_row), keys.COPY)
     for key in list(takewhile(keys.numbered(keys.COPY, end_row).__gt__, from_first)):
-        txn.delete(key)
-
-
-def rows_address(value: bytes | memoryview | np.ndarray) -> int:
-    """Where kernels are pointed in an encoded copy."""
-    return address_of(value) + _HEADER.size
+        txn.delete_in_place(key)
 
 
 class CopyAddresses:
     """Where each row's copy is, looked up and verified once and shared by later transactions.
 
     A row's number is never reused and its copy never changes, so an address holds in every
-    transaction in which the row is live. Small values move, and are copied up to a budget.
+    transaction in which the row has that value. Small values move, and are copied up to a budget.
     """
 
     def __init__(self, end_row: int) -> None:
@@ -89,13 +84,13 @@ class CopyAddresses:
         for at in np.flatnonzero(addresses == 0).tolist():
             row = int(rows[at])
             value: memoryview | np.ndarray
-            value = txn.require(keys.numbered(keys.COPY, row))
+            value = read_value(txn, row)
             lasting = row < committed_rows and txn.stays_in_place(value)
             if not lasting and row < committed_rows and self._copied_bytes < COPIED_BYTES:
                 value, lasting = np.array(value), True
                 self._copied.append(value)
                 self._copied_bytes += value.nbytes + 128
-            addresses[at] = rows_address(value)
+            addresses[at] = copy_address(value)
             if lasting:
                 self._addresses[row] = addresses[at]
         return addresses

@@ -11,7 +11,7 @@ import lmdb
 
 from tachiomdb.errors import OperationalError
 from tachiomdb.guards import Result, Waiting, always, wait_until
-from tachiomdb.storage import files, keys, platform
+from tachiomdb.storage import files, migrations, platform
 from tachiomdb.storage.locks import LockFile
 from tachiomdb.storage.transaction import Transaction
 
@@ -39,6 +39,27 @@ def sweep_folder(folder: str) -> None:
         _remove_if_abandoned(draft)
 
 
+class DraftTransaction(Transaction):
+    """It commits and begins again whenever it has grown large."""
+
+    __slots__ = ("_environment", "_uncommitted")
+
+    def begin(self, environment: Any) -> None:
+        super().begin(environment)
+        self._environment, self._uncommitted = environment, 0
+
+    def _store(self, key: bytes, stored: bytes, last: bool = False) -> None:
+        super()._store(key, stored, last)
+        self._uncommitted += len(key) + len(stored)
+        if self._uncommitted > _COMMIT_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        """After this, the addresses of what is written hold until the draft is published."""
+        self.commit()
+        self.begin(self._environment)
+
+
 class Draft:
     """The next version of `target`, with the owner and permissions of the file `like`.
 
@@ -46,14 +67,13 @@ class Draft:
     opens the published file waits until then.
     """
 
-    txn: Transaction
+    txn: DraftTransaction
 
     def __init__(self, target: str, like: str | None = None) -> None:
         self._target, self._like = target, like
         self.path = name_for(target)
         self._file: LockFile | None = None
         self._handle: Any = None
-        self._uncommitted = 0
 
     def write(self, work: Callable[[], Result], room: int, waiting: Waiting) -> Result:
         """Run `work`, which fills the draft with up to about `room` bytes, and publishes it."""
@@ -67,9 +87,9 @@ class Draft:
             wait_until(self._claim, waiting)
             options: dict[str, Any] = {"lock": False, "sync": False, "lib_version": 0}
             self._handle = lmdb.open(self.path, 2 * room + (64 << 20), subdir=False, **options)
-            self.txn = Transaction(True, self._handle.stat()["psize"])
+            self.txn = DraftTransaction(True, self._handle.stat()["psize"])
             self.txn.begin(self._handle)
-            self.txn.handle.put(keys.FORMAT, files.signature())
+            self.txn.put_signature(migrations.signature())
             return work()
 
         try:
@@ -85,19 +105,6 @@ class Draft:
                 return True
             self._file.close()  # another process took it for abandoned
         return False
-
-    def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
-        """A key known to be the `last` so far leaves the pages before it full."""
-        self.txn.put(key, value, last)
-        self._uncommitted += len(key) + len(value)
-        if self._uncommitted > _COMMIT_BYTES:
-            self.commit()
-
-    def commit(self) -> None:
-        """After this, the addresses of what is written hold until the draft is published."""
-        self.txn.commit()
-        self._uncommitted = 0
-        self.txn.begin(self._handle)
 
     def publish(self, make_way: Callable[[], None] | None = None) -> int:
         """Sync it and give it the target's name. Returns its size.

@@ -118,3 +118,15 @@ class Run:
             high = high[:LONGEST_TERM]
             doubtful += self._between(high, high + b"\xff").tolist()
         return self._between(low, high), doubtful
+
+
+def write_block(txn: Transaction, entries_by_row: Mapping[int, Entries]) -> None:
+    """All the entries of a new block at once, in the order that leaves its pages full."""
+    by_field: dict[bytes, list[bytes]] = {}
+    for row, entries in entries_by_row.items():
+        for field, terms in entries.items():
+            by_field.setdefault(field, []).extend(entry_keys(row, field, terms))
+    for field, added in sorted(by_field.items()):
+        for key in sorted(added):
+            txn.put(key, b"")
+        _restamp(txn, next(iter(entries_by_row)), field, added, 1)

@@ -13,12 +13,10 @@ import lmdb
 import lmdb.verify
 
 from tachiomdb.errors import DatabaseError, Error, OperationalError
-from tachiomdb.storage import keys
+from tachiomdb.storage import migrations
 from tachiomdb.storage.locks import lmdb_lock_path, side_files, turns_path
 from tachiomdb.storage.transaction import Damage, Transaction
 
-FORMAT_VERSION = 1
-_SIGNATURE = b"tachiomdb "
 _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 # Of each of LMDB's two meta pages: magic, page size, the flags of its two trees, the last page in
 # use, and the number of the commit.
@@ -34,10 +32,6 @@ class Header(NamedTuple):
     page_size: int
     used_bytes: int
     commits_alternate: bool  # if not, LMDB may take the older commit for the newer
-
-
-def signature() -> bytes:
-    return _SIGNATURE + b"%d" % FORMAT_VERSION
 
 
 def _not_a_database(path: str) -> DatabaseError:
@@ -139,15 +133,9 @@ def check_lock_file(path: str) -> None:
 
 
 def check_format(path: str, txn: Transaction) -> None:
-    stored = bytes(txn.handle.get(keys.FORMAT, b""))
-    if not stored.startswith(_SIGNATURE):
+    if not (stored := migrations.stored_signature(txn)).startswith(migrations.SIGNATURE):
         raise _not_a_database(path)
-    if stored != signature():
-        version = stored.removeprefix(_SIGNATURE).decode("ascii", "replace")
-        raise DatabaseError(
-            f"{path!r} has format {version!r}, and this release reads {FORMAT_VERSION}: "
-            "upgrade tachiomdb"
-        )
+    migrations.check_readable(path, stored)
 
 
 @contextmanager

@@ -6,10 +6,11 @@ from tachiomdb.storage import keys
 from tachiomdb.storage.transaction import Transaction
 
 _CHUNK_BYTES = 1024
+_CHUNK_ROWS = 8 * _CHUNK_BYTES
 
 
 def set_live(txn: Transaction, row: int, live: bool) -> None:
-    number, bit = divmod(row, 8 * _CHUNK_BYTES)
+    number, bit = divmod(row, _CHUNK_ROWS)
     key = keys.numbered(keys.LIVE, number)
     chunk = bytearray(txn.get(key) or _CHUNK_BYTES)
     chunk[bit >> 3] = chunk[bit >> 3] & ~(1 << (bit & 7)) | live << (bit & 7)
@@ -21,7 +22,7 @@ def set_live(txn: Transaction, row: int, live: bool) -> None:
 
 def read_bitmap(txn: Transaction, end_row: int) -> np.ndarray:
     """uint8 [*] with a bit, lowest first, for each row below `end_row`."""
-    chunks = np.zeros((end_row // (8 * _CHUNK_BYTES) + 1, _CHUNK_BYTES), np.uint8)
+    chunks = np.zeros((end_row // _CHUNK_ROWS + 1, _CHUNK_BYTES), np.uint8)
     for key in txn.keys_from(keys.LIVE, keys.LIVE):
         chunk = txn.require(key)
         chunks[keys.number_in(key)] = chunk
@@ -48,3 +49,22 @@ def among(rows: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
 
 def count(bitmap: np.ndarray) -> int:
     return int(np.bitwise_count(bitmap.view(np.uint64)).sum())
+
+
+def still_live(txn: Transaction, rows: np.ndarray) -> np.ndarray:
+    """Those of sorted rows int64 [*] that are live. It reads only their chunks of the bitmap."""
+    kept, numbers = [rows[:0]], rows // _CHUNK_ROWS
+    for number in sorted(set(numbers.tolist())):
+        if (chunk := txn.get(keys.numbered(keys.LIVE, number))) is not None:
+            first = number * _CHUNK_ROWS
+            kept.append(
+                among(rows[numbers == number] - first, np.frombuffer(chunk, np.uint8)) + first
+            )
+    return np.concatenate(kept)
+
+
+def write_first_rows(txn: Transaction, count: int) -> None:
+    """A new bitmap in which the first `count` rows are live."""
+    for number, first in enumerate(range(0, count, _CHUNK_ROWS)):
+        bits = np.packbits(np.arange(first, first + _CHUNK_ROWS) < count, bitorder="little")
+        txn.put(keys.numbered(keys.LIVE, number), bits.tobytes())

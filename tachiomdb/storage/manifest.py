@@ -1,12 +1,25 @@
-"""The values that a file has one of: the head, the manifest and the model."""
+"""The values that a collection has one of: the head, the manifest and the model.
 
+Their fields are stored by name, so that a later format can add some.
+"""
+
+from bisect import bisect_left
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from tachiomdb.storage import keys
+from tachiomdb.storage import keys, migrations
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import Transaction
 from tachiomdb.types import ModelInfo, StoredAs
+
+Info = TypeVar("Info", "GenerationInfo", "SegmentInfo", "SlabInfo")
+
+_FIRST_ROW = attrgetter("first_row")
+
+
+def _fields(key: bytes, stored: bytes | memoryview) -> dict[str, Any]:
+    return migrations.upgraded(key, unpack(stored))
 
 
 @dataclass
@@ -19,22 +32,23 @@ class Head:
     tokens: int = 0
     churn: int = 0  # tokens ever written or deleted
     next_row: int = 0
-    next_part: int = 0  # generations and segments are numbered from one counter
-    seal_from: int = 0  # unindexed rows from here on are the writers' to seal, the rest a backlog
+    next_part: int = 0  # generations, segments and slabs are numbered from one counter
+    seal_from: int = 0  # rows from here on are the writers' to seal; earlier ones are maintenance's
     unsealed_tokens: int = 0
     trainings: int = 0
-    frozen: bool = False  # only the tail has stored copies, so there is nothing to train on again
+    copies_dropped: bool = False  # only the tail has vectors, so there is nothing to train on again
+    is_chosen: bool = True  # false until the default collection is first opened for writing
 
     @property
     def vectors(self) -> StoredAs | Literal["none"]:
-        return "none" if self.frozen else self.stored_as
+        return "none" if self.copies_dropped else self.stored_as
 
     @classmethod
     def read(cls, txn: Transaction) -> "Head":
-        return cls(*unpack(txn.require(keys.HEAD)))
+        return cls(**_fields(keys.HEAD, txn.require(keys.HEAD)))
 
     def write(self, txn: Transaction) -> None:
-        txn.put(keys.HEAD, pack(list(vars(self).values())))
+        txn.put(keys.HEAD, pack(vars(self)))
 
     def take_part(self) -> int:
         self.next_part += 1
@@ -47,7 +61,7 @@ class Head:
 class GenerationInfo(NamedTuple):
     part: int
     centroids: int
-    tokens: int  # in the database when training began
+    tokens: int  # in the collection when training began
     churn: int  # the head's when training began
     end_row: int  # the head's next row when it was published
 
@@ -57,44 +71,108 @@ class SegmentInfo(NamedTuple):
     generation: int  # its generation's part
     first_row: int
     end_row: int
-    documents: int  # when it was built, as are the next two
+    documents: int  # live when it was built, as are the tokens
     tokens: int
     side_centroids: int
+    # Of its first slabs, which have since been replaced or have moved to another segment.
+    gone_documents: int = 0
+    gone_side_centroids: int = 0
+
+
+class SlabInfo(NamedTuple):
+    part: int
+    generation: int | None  # None if it has no codes, and so is in no segment
+    first_row: int  # rises as its first rows move to other slabs
+    end_row: int
+    documents: int  # live or not, as are the tokens
+    tokens: int
+    side_centroids: int
+    has_copies: bool = True  # those of format 1 are values of their own, or were dropped
+
+
+class Replacement(NamedTuple):
+    """What holds a range of rows from now on."""
+
+    first_row: int
+    end_row: int
+    segment: SegmentInfo | None
+    slabs: tuple[SlabInfo, ...]
+
+
+def _as_table(infos: tuple[Info, ...]) -> dict[str, Any]:
+    return dict(zip(infos[0]._fields, zip(*infos, strict=True), strict=True)) if infos else {}
+
+
+def _from_table(kind: type[Info], table: dict[str, list[Any]]) -> tuple[Info, ...]:
+    return tuple(
+        kind(**dict(zip(table, row, strict=True))) for row in zip(*table.values(), strict=True)
+    )
 
 
 class Manifest(NamedTuple):
-    """Publishing a generation or segment rewrites it."""
+    """Publishing a generation, segment or slab rewrites it."""
 
     generations: tuple[GenerationInfo, ...] = ()  # oldest first
     segments: tuple[SegmentInfo, ...] = ()  # by row; their ranges do not overlap
+    slabs: tuple[SlabInfo, ...] = ()  # likewise
+
+    @staticmethod
+    def stored(txn: Transaction) -> bytes:
+        return bytes(txn.require(keys.MANIFEST))
 
     @classmethod
-    def read(cls, txn: Transaction) -> "Manifest":
-        generations, segments = unpack(txn.require(keys.MANIFEST))
+    def parse(cls, stored: bytes) -> "Manifest":
+        tables = _fields(keys.MANIFEST, stored)
         return cls(
-            tuple(map(GenerationInfo._make, generations)), tuple(map(SegmentInfo._make, segments))
+            _from_table(GenerationInfo, tables["generations"]),
+            _from_table(SegmentInfo, tables["segments"]),
+            _from_table(SlabInfo, tables["slabs"]),
         )
 
     def write(self, txn: Transaction) -> None:
         """An older generation goes with its last segment."""
         used = {segment.generation for segment in self.segments}
         older = [generation for generation in self.generations[:-1] if generation.part in used]
-        txn.put(keys.MANIFEST, pack([[*older, *self.generations[-1:]], self.segments]))
+        kept = self._replace(generations=(*older, *self.generations[-1:]))._asdict()
+        txn.put(keys.MANIFEST, pack({name: _as_table(infos) for name, infos in kept.items()}))
 
     def parts(self) -> set[int]:
-        return {info.part for info in self.generations} | {info.part for info in self.segments}
+        return {info.part for infos in self for info in infos}
 
-    def replacing(self, first_row: int, end_row: int, segment: SegmentInfo | None) -> "Manifest":
-        """With `segment`, if any, in place of the segments in a range of rows."""
-        before = [old for old in self.segments if old.first_row < first_row]
-        after = [old for old in self.segments if old.first_row >= end_row]
-        return Manifest(self.generations, (*before, *([segment] if segment else []), *after))
+    def slabs_of(self, segment: SegmentInfo) -> list[SlabInfo]:
+        first, end = (
+            bisect_left(self.slabs, row, key=_FIRST_ROW)
+            for row in (segment.first_row, segment.end_row)
+        )
+        return list(self.slabs[first:end])
+
+    def replacing(self, new: Replacement) -> "Manifest":
+        """The range starts where a segment does, or in none. The rest of a cut one stays."""
+        before = [old for old in self.slabs if old.first_row < new.first_row]
+        after = [old for old in self.slabs if old.end_row > new.end_row]
+        after = [old._replace(first_row=max(old.first_row, new.end_row)) for old in after]
+        segments = [old for old in self.segments if old.first_row < new.first_row]
+        segments += [new.segment] if new.segment else []
+        for old in self.segments:
+            if old.first_row >= new.end_row:
+                segments.append(old)
+            elif old.end_row > new.end_row:
+                own = self.slabs_of(old)
+                gone = [slab for slab in own if slab.end_row <= new.end_row]
+                rest = old._replace(
+                    first_row=new.end_row,
+                    gone_documents=old.gone_documents + sum(slab.documents for slab in gone),
+                    gone_side_centroids=old.gone_side_centroids
+                    + sum(slab.side_centroids for slab in gone),
+                )
+                segments += [rest] if len(gone) < len(own) else []
+        return Manifest(self.generations, tuple(segments), (*before, *new.slabs, *after))
 
 
 def read_model(txn: Transaction) -> ModelInfo | None:
     stored = txn.get(keys.MODEL)
-    return None if stored is None else ModelInfo(*unpack(stored))
+    return None if stored is None else ModelInfo(**_fields(keys.MODEL, stored))
 
 
 def write_model(txn: Transaction, model: ModelInfo) -> None:
-    txn.put(keys.MODEL, pack(model))
+    txn.put(keys.MODEL, pack(model._asdict()))

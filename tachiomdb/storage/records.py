@@ -3,6 +3,7 @@
 import threading
 from typing import Any, NamedTuple
 
+import numpy as np
 import zstandard
 
 from tachiomdb.storage import fields, keys, liveness
@@ -39,10 +40,13 @@ class Record(NamedTuple):
         return _COMPRESSED + _codecs.compressor.compress(packed)
 
 
+def _decoded(stored: memoryview) -> list[Any]:
+    return unpack(_codecs.decompressor.decompress(stored[1:]) if stored[0] else stored[1:])
+
+
 def read_fields(txn: Transaction, row: int) -> list[Any]:
     """A `Record`'s fields."""
-    stored = txn.require(keys.numbered(keys.RECORD, row))
-    return unpack(_codecs.decompressor.decompress(stored[1:]) if stored[0] else stored[1:])
+    return _decoded(txn.require(keys.numbered(keys.RECORD, row)))
 
 
 def read_record(txn: Transaction, row: int) -> Record:
@@ -54,12 +58,9 @@ def find_row(txn: Transaction, document_id: Id) -> int | None:
     return None if stored is None else int.from_bytes(stored, "big")
 
 
-def add_row(
-    txn: Transaction, row: int, document_id: Id, record: bytes, copy: bytes, entries: Entries
-) -> None:
+def add_row(txn: Transaction, row: int, document_id: Id, record: bytes, entries: Entries) -> None:
     txn.put(keys.of_id(document_id), row.to_bytes(8, "big"))
     txn.put(keys.numbered(keys.RECORD, row), record)
-    txn.put(keys.numbered(keys.COPY, row), copy)
     fields.add_entries(txn, row, entries)
     liveness.set_live(txn, row, True)
 
@@ -78,3 +79,20 @@ def replace_metadata(txn: Transaction, row: int, metadata: dict[str, Any] | None
     fields.remove_entries(txn, row, fields.without(old, new))
     fields.add_entries(txn, row, fields.without(new, old))
     txn.put(keys.numbered(keys.RECORD, row), record._replace(metadata=metadata).encode())
+
+
+def renumbered(key: bytes, value: bytes, rows: np.ndarray) -> bytes:
+    """A value once rows int64 [*] are numbered by their positions. Only an id's changes."""
+    if key[:1] != keys.ID:
+        return value
+    return int(rows.searchsorted(int.from_bytes(value, "big"))).to_bytes(8, "big")
+
+
+def copy_block(source: Transaction, rows: list[int], target: Transaction, first_row: int) -> None:
+    """The records of a block of the metadata index, and their entries, under new numbers."""
+    entries = {}
+    for new_row, row in enumerate(rows, first_row):
+        stored = source.require(keys.numbered(keys.RECORD, row))
+        target.put(keys.numbered(keys.RECORD, new_row), stored)
+        entries[new_row] = fields.entries_of(Record._make(_decoded(stored)).metadata)
+    fields.write_block(target, entries)

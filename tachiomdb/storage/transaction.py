@@ -111,6 +111,10 @@ class Transaction:
     def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
         self._store(key, _checksum(key, value) + value, last)
 
+    def put_signature(self, signature: bytes) -> None:
+        """It has no checksum, so that any release can read it."""
+        self._store(keys.FORMAT, signature)
+
     def delete(self, key: bytes) -> None:
         self._store(key, ABSENT)
 

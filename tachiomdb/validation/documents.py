@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tachiomdb.engine.parts.codecs import Codec
 from tachiomdb.engine.writer import Prepared, prepare
 from tachiomdb.errors import DataError
 from tachiomdb.storage.records import Record
-from tachiomdb.types import Document, StoredAs
+from tachiomdb.types import Document
 from tachiomdb.validation.metadata import check_metadata
 from tachiomdb.validation.scalars import MAX_TEXT, check_id, check_string
 from tachiomdb.validation.vectors import check_token_ids, check_vectors
@@ -42,5 +43,5 @@ def each_document(documents: Iterable[Document]) -> Iterator[Document]:
     yield from documents
 
 
-def prepare_all(documents: Iterable[Document], stored_as: StoredAs) -> Iterator[Prepared]:
-    return (prepare(*check_document(document), stored_as) for document in documents)
+def prepare_all(documents: Iterable[Document], codec: Codec) -> Iterator[Prepared]:
+    return (prepare(*check_document(document), codec) for document in documents)

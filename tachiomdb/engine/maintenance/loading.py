@@ -15,8 +15,11 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
     stored = size = 0
 
     def store(writer: Writer) -> None:
-        writer.insert(batch, replace=True)
-        writer.head.mark_sealed()  # a re-clustering may follow, which would undo a seal's work
+        writer.insert(batch, replace=True, in_bulk=True)
+
+    def store_last(writer: Writer) -> None:
+        store(writer)
+        writer.head.mark_sealed()  # so that maintenance indexes the tail too
 
     try:
         for document in documents:
@@ -33,8 +36,8 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
                 stored, size = stored + len(batch), 0
                 batch.clear()
                 maintenance.workers.report("storing", stored, total)
-        if batch:
-            maintenance.write(store)
+        if batch or stored:
+            maintenance.write(store_last)
             stored += len(batch)
     except DataError as error:
         raise DataError(f"{error} (load stopped; {stored} documents were stored)") from error

@@ -9,7 +9,7 @@ import numpy as np
 from tachiomdb.engine import limits
 from tachiomdb.engine.parts.pieces import Piece, pieces_of
 from tachiomdb.errors import ProgrammingError
-from tachiomdb.storage.manifest import Head, Manifest
+from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo
 
 _LEAST_DRIFT = 1 / 16  # before a large side table counts, which keeps the total cost linear
 
@@ -29,16 +29,20 @@ def drift(head: Head, manifest: Manifest) -> float:
 
 def side_centroids(manifest: Manifest) -> int:
     newest = {generation.part for generation in manifest.generations[-1:]}
-    return sum(s.side_centroids for s in manifest.segments if s.generation in newest)
+    return sum(
+        s.side_centroids - s.gone_side_centroids
+        for s in manifest.segments
+        if s.generation in newest
+    )
 
 
 def check_trainable(head: Head) -> None:
-    if head.frozen:
+    if head.copies_dropped:
         raise ProgrammingError("cannot re-cluster: the stored copy of the vectors was dropped")
 
 
 def training_is_due(head: Head, manifest: Manifest) -> bool:
-    if head.frozen:
+    if head.copies_dropped:
         return False
     if not manifest.generations:
         return head.tokens >= limits.TRAIN_TOKENS
@@ -46,7 +50,7 @@ def training_is_due(head: Head, manifest: Manifest) -> bool:
     return drift(head, manifest) >= (_LEAST_DRIFT if side_centroids(manifest) > most_side else 1)
 
 
-def _merge_due(pieces: list[Piece]) -> Task | None:
+def _merge_due(pieces: list[Piece[SegmentInfo]]) -> Task | None:
     """Neighbours merge when that doubles even the largest, so a row is copied log n times."""
     for start, first in enumerate(pieces):
         documents, tokens, largest, end_row = 0, 0.0, 0.0, None
@@ -60,7 +64,7 @@ def _merge_due(pieces: list[Piece]) -> Task | None:
         if end_row is not None:
             return Task("merge", first.first_row, end_row)
     for piece in pieces:
-        if piece.segment and piece.documents < (1 - limits.DEAD_SHARE) * piece.segment.documents:
+        if piece.dead_share > limits.DEAD_SHARE:
             return Task("merge", piece.first_row, piece.end_row)
     return None
 
@@ -70,10 +74,10 @@ def due(head: Head, manifest: Manifest, live: np.ndarray) -> list[Task]:
     tasks = [Task("train")] if training_is_due(head, manifest) else []
     if not manifest.generations:
         return tasks
-    newest, pieces = manifest.generations[-1], pieces_of(manifest, live, 0, head.seal_from)
+    newest, pieces = manifest.generations[-1], pieces_of(manifest.segments, live, 0, head.seal_from)
 
-    def is_stale(piece: Piece) -> bool:
-        return piece.segment is None or piece.segment.generation != newest.part
+    def is_stale(piece: Piece[SegmentInfo]) -> bool:
+        return piece.info is None or piece.info.generation != newest.part
 
     for start, piece in enumerate(pieces):
         if is_stale(piece):

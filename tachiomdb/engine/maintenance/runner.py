@@ -4,18 +4,20 @@ from collections.abc import Callable
 
 from tachiomdb.engine import limits
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.indexing import index_rows
+from tachiomdb.engine.indexing import Job, index_rows
 from tachiomdb.engine.maintenance import policy
 from tachiomdb.engine.maintenance.policy import Task
 from tachiomdb.engine.maintenance.sample import train_on
-from tachiomdb.engine.parts.generation import write_generation
+from tachiomdb.engine.parts.codecs import codec_of
+from tachiomdb.engine.parts.generation import Generation, write_generation
+from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.sessions import commit_once
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Result, Waiting
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files, parts
-from tachiomdb.storage.manifest import GenerationInfo, Manifest
+from tachiomdb.storage.manifest import GenerationInfo
 from tachiomdb.storage.parts import PartWriter
 
 _SWEPT_CHUNKS = 1024  # per commit
@@ -38,6 +40,7 @@ class Maintenance:
         self.database, self._waiting, self.workers = database, waiting, workers
         self._staged: list[tuple[bytes, bytes]] = []
         self._staged_bytes = 0
+        self._sealer: Sealer | None = None  # kept from step to step, with its copy of the centroids
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
         """Commit what is staged, and `work`."""
@@ -79,7 +82,7 @@ class Maintenance:
             folder = files.scratch_folder(self.database.environment.path)
             trained = train_on(self.database.read, folder, self.workers)
         if trained is None:
-            self.write(lambda writer: Manifest().write(writer.txn))
+            self.write(Writer.drop_index)
             return
         part = self._new_part()
         write_generation(part, trained)
@@ -87,16 +90,25 @@ class Maintenance:
         def publish(writer: Writer) -> None:
             centroids, end_row = len(trained.clustering.centroids), writer.head.next_row
             newest = GenerationInfo(part.number, centroids, head.tokens, head.churn, end_row)
-            generations, segments = writer.manifest()
-            Manifest((*generations, newest), segments).write(writer.txn)
+            manifest = writer.manifest()
+            manifest._replace(generations=(*manifest.generations, newest)).write(writer.txn)
             writer.head.mark_sealed()  # the tail may be huge, so it is not left to a writer
             writer.head.trainings += 1
 
         self.write(publish)
 
+    def _newest_sealer(self, snapshot: Snapshot) -> Sealer:
+        newest, sealer = snapshot.manifest().generations[-1].part, self._sealer
+        if sealer is None or sealer.generation is None or sealer.generation.part.number != newest:
+            generation = snapshot.open_part(Generation, newest)
+            self._sealer = sealer = Sealer(codec_of(snapshot.head), generation, map_may_move=True)
+        return sealer
+
     def _index(self, first_row: int, end_row: int) -> None:
-        built = index_rows(self.database.read, first_row, end_row, self._new_part(), self.workers)
-        self.write(lambda writer: writer.publish(first_row, built))
+        read = self.database.read
+        job = Job(read, read(self._newest_sealer), self._new_part, self.workers, stepwise=True)
+        new = index_rows(job, first_row, end_row)
+        self.write(lambda writer: writer.publish(new))
 
     def step(self, may_train: bool = True) -> Task | None:
         """Do the most urgent task, if there is one."""

@@ -1,15 +1,16 @@
 """Training on a sample of the stored copies."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
 
-from tachiomdb.engine.parts.vectors import Batch, read_batch, to_floats, to_tokens
+from tachiomdb.engine.reading import Batch, read_batch
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.errors import OperationalError
+from tachiomdb.guards import Result
 from tachiomdb.index.byte_vectors import ByteVectors, padded_width
 from tachiomdb.index.sampling import Sample, sampling_rates
 from tachiomdb.index.training import Trained, train
@@ -17,21 +18,23 @@ from tachiomdb.index.workers import Workers
 from tachiomdb.storage import liveness
 
 
-def _batches(read: Read, rows: np.ndarray, stage: str, workers: Workers) -> Iterator[Batch]:
+def _batches(
+    read: Read, rows: np.ndarray, take: Callable[[Batch], Result], stage: str, workers: Workers
+) -> Iterator[Result]:
+    """What `take` copies out of each batch of rows int64 [*]."""
     done = 0
 
-    def read_next(snapshot: Snapshot) -> Batch:
-        return read_batch(snapshot.txn, rows[done:])
+    def read_next(snapshot: Snapshot) -> tuple[list[Result], int]:
+        batch, consumed = read_batch(snapshot, rows[done:])
+        return [take(batch)] if batch.tokens else [], consumed
 
     while done < len(rows):
-        batch = read(read_next)
-        done += batch.consumed
-        workers.report(stage, done, len(rows))
-        if batch.copies:
-            yield batch
+        taken, consumed = read(read_next)
+        workers.report(stage, done := done + consumed, len(rows))
+        yield from taken
 
 
-def _count_tokens(batches: Iterator[Batch]) -> tuple[np.ndarray, np.ndarray]:
+def _count_tokens(batches: Iterator[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The sorted token ids int64 [known] and their counts int64 [known]."""
     tokens, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
 
@@ -40,8 +43,8 @@ def _count_tokens(batches: Iterator[Batch]) -> tuple[np.ndarray, np.ndarray]:
         tokens[:] = [distinct]
         counts[:] = [np.bincount(labels, np.concatenate(counts)).astype(np.int64)]
 
-    for batch in batches:
-        distinct, times = np.unique(to_tokens(batch.copies), return_counts=True)
+    for token_ids in batches:
+        distinct, times = np.unique(token_ids, return_counts=True)
         tokens.append(distinct)
         counts.append(times)
         if sum(map(len, tokens)) > 8 * len(tokens[0]):
@@ -54,16 +57,16 @@ def _draw(
     read: Read, rows: np.ndarray, width: int, spill: IO[bytes], workers: Workers
 ) -> Sample | None:
     """A sample of rows int64 [*], mapped from `spill`, or None if they have all been deleted."""
-    known, counts = _count_tokens(_batches(read, rows, "counting tokens", workers))
+    known, counts = _count_tokens(_batches(read, rows, Batch.token_ids, "counting tokens", workers))
     if not len(known):
         return None
     rates, rng = sampling_rates(counts, width), np.random.default_rng(0)
     scales, kinds = [np.empty(0, np.float32)], [np.empty(0, np.int64)]
-    for batch in _batches(read, rows, "sampling", workers):
-        distinct, labels = np.unique(to_tokens(batch.copies), return_inverse=True)
+    for vectors, _, token_ids in _batches(read, rows, Batch.floats, "sampling", workers):
+        distinct, labels = np.unique(token_ids, return_inverse=True)
         labels = np.searchsorted(known, distinct)[labels]
         picks = np.flatnonzero(rng.random(len(labels)) < rates[labels])
-        drawn = ByteVectors.quantise(to_floats(batch.copies, picks))
+        drawn = ByteVectors.quantise(vectors if len(picks) == len(vectors) else vectors[picks])
         spill.write(drawn.values.data)
         scales.append(drawn.scales)
         kinds.append(labels[picks])

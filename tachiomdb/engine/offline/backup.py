@@ -3,12 +3,12 @@
 import os
 
 from tachiomdb.engine.database import Database
-from tachiomdb.engine.offline.copying import check_copy, check_room, copy_values
+from tachiomdb.engine.offline.copying import check_copy, check_room, walk_values
 from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.sessions import ReadSession
 from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.index.workers import Workers
-from tachiomdb.storage import files
+from tachiomdb.storage import files, migrations
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
@@ -33,7 +33,10 @@ def backup(
         check_room(target, size)
 
         def fill() -> None:
-            copy_values(session.read, Selection(frozenset(parts)), draft, workers)
+            for key, value in walk_values(session.read, Selection(frozenset(parts)), workers):
+                draft.txn.put(key, value, last=True)
+            # In its source's format, so that a backup made before upgrading can be gone back to.
+            draft.txn.put_signature(session.read(lambda s: migrations.stored_signature(s.txn)))
             check_copy(source, draft, workers)
             draft.publish(make_way)
 

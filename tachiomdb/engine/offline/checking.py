@@ -5,20 +5,22 @@ from functools import partial
 import numpy as np
 
 from tachiomdb.engine.database import Database
+from tachiomdb.engine.indexing import invert_slab
+from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation
-from tachiomdb.engine.parts.pieces import unindexed_rows
-from tachiomdb.engine.parts.segment import Segment
+from tachiomdb.engine.parts.segment import Inverter, Segment
+from tachiomdb.engine.parts.slab import Slab
+from tachiomdb.engine.reading import read_batch
 from tachiomdb.engine.sessions import in_one_state
 from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.guards import waiting_up_to
-from tachiomdb.index import postings
 from tachiomdb.index.byte_vectors import padded_width
-from tachiomdb.index.workers import BATCH_VALUES, Workers
-from tachiomdb.kernels.layout import LENGTH_BITS
+from tachiomdb.index.workers import Workers
+from tachiomdb.kernels.layout import DOCUMENT_BITS
 from tachiomdb.storage import fields, files, liveness, records
 from tachiomdb.storage.contents import Census, Selection, Walk
 from tachiomdb.storage.copies import copy_shape
-from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo
+from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo, SlabInfo
 from tachiomdb.storage.transaction import Damage
 from tachiomdb.types import Progress
 
@@ -31,14 +33,30 @@ def _require(holds: bool | np.bool_, otherwise: str) -> None:
 
 
 def _check_manifest(head: Head, manifest: Manifest) -> None:
-    bounds = [row for segment in manifest.segments for row in (segment.first_row, segment.end_row)]
-    bounds += [head.seal_from, head.next_row]
-    _require(bounds == sorted(bounds), "the segments' ranges of rows are out of order")
-    parts, generations = manifest.parts(), {info.part for info in manifest.generations}
-    distinct = len(parts) == len(manifest.generations) + len(manifest.segments)
-    _require(distinct and max(parts, default=-1) < head.next_part, "a part's number is taken twice")
-    used = {segment.generation for segment in manifest.segments}
+    for infos in (manifest.segments, manifest.slabs):
+        bounds = [row for info in infos for row in (info.first_row, info.end_row)]
+        bounds += [head.seal_from, head.next_row]
+        _require(bounds == sorted(bounds), "the ranges of rows of its parts are out of order")
+    # A slab without copies is of format 1, and has its segment's number.
+    numbers = [info.part for infos in manifest[:2] for info in infos]
+    numbers += [info.part for info in manifest.slabs if info.has_copies]
+    distinct = len(set(numbers)) == len(numbers)
+    _require(
+        distinct and max(numbers, default=-1) < head.next_part, "a part's number is taken twice"
+    )
+    used, generations = (
+        {info.generation for info in manifest.segments},
+        {g.part for g in manifest.generations},
+    )
     _require(used <= generations, "a segment's generation is missing")
+    in_segments = [
+        slab
+        for segment in manifest.segments
+        for slab in manifest.slabs_of(segment)
+        if slab.generation == segment.generation and slab.end_row <= segment.end_row
+    ]
+    coded = [slab for slab in manifest.slabs if slab.generation is not None]
+    _require(in_segments == coded, "a slab is not in a segment of its generation")
 
 
 def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
@@ -75,6 +93,10 @@ class _Check:
         self._rows = liveness.rows_in(self._live, 0, self._head.next_row)
         self._lengths = np.zeros(len(self._rows), np.int64)
 
+    def _span(self, info: SegmentInfo | SlabInfo) -> slice:
+        """Of the live rows."""
+        return slice(*np.searchsorted(self._rows, [info.first_row, info.end_row]))
+
     def values(self) -> Census:
         walk, done, (total, _) = Walk(Selection()), 1, self._read(lambda s: s.txn.size())
         while batch := self._read(lambda snapshot: walk.batch(snapshot.txn)):
@@ -90,8 +112,9 @@ class _Check:
 
     def documents(self, census: Census) -> None:
         head, rows, entries = self._head, self._rows, 0
-        tail = unindexed_rows(self._live, self._manifest, head.next_row)
-        copied = np.isin(rows, tail) | (not head.frozen)
+        copied = np.ones(len(rows), bool)  # as a value of its own
+        for info in self._manifest.slabs:
+            copied[self._span(info)] = not info.has_copies and not head.copies_dropped
         for first in range(0, len(rows), _ROWS_PER_READ):
             span = slice(first, min(first + _ROWS_PER_READ, len(rows)))
             entries += self._read(partial(self._some_rows, span, copied))
@@ -106,43 +129,60 @@ class _Check:
 
         self._read(compare)
 
-    def _segment(self, info: SegmentInfo, snapshot: Snapshot) -> None:
-        segment, what = Segment(snapshot.txn, info.part), f"segment {info.part}"
-        rows, sizes = segment.rows, (info.documents, info.tokens, info.side_centroids)
-        _require(sizes == (len(rows), segment.tokens, len(segment.side)), f"{what} is misshapen")
-        steps = np.diff(rows, prepend=info.first_row - 1, append=info.end_row)
-        _require((steps > 0).all(), f"{what} holds rows outside its range")
-        span = slice(*np.searchsorted(self._rows, [info.first_row, info.end_row]))
-        live = np.isin(rows, self._rows[span])
-        same = np.array_equal(segment.lengths[live], self._lengths[span])
+    def _slab(self, info: SlabInfo, snapshot: Snapshot) -> None:
+        slab, what, span = Slab(snapshot.txn, info.part), f"slab {info.part}", self._span(info)
+        sizes = (len(slab.rows), slab.lengths.sum(), len(slab.side))
+        _require(
+            sizes == (info.documents, info.tokens, info.side_centroids), f"{what} is misshapen"
+        )
+        in_order = (np.diff(slab.rows, append=info.end_row) > 0).all()
+        _require(in_order, f"{what} holds rows outside its range")
+        rows = self._rows[span]
+        same = np.array_equal(slab.lengths[np.isin(slab.rows, rows)], self._lengths[span])
         _require(same, f"{what} lacks a document, or some of its tokens")
+        while len(rows) and info.has_copies:
+            batch, consumed = read_batch(snapshot, rows)
+            sound = np.isin(batch.kinds, codec_of(self._head).sealed_kinds).all()
+            _require(sound, f"{what} holds copies of another type")
+            rows = rows[consumed:]
 
+    def _segment(self, info: SegmentInfo, snapshot: Snapshot) -> None:
+        what, slabs = f"segment {info.part}", self._manifest.slabs_of(info)
+        held = sum(self._span(slab).stop - self._span(slab).start for slab in slabs)
+        _require(
+            slabs != [] and held == len(self._rows[self._span(info)]), f"{what} lacks a document"
+        )
         trained = next(g.centroids for g in self._manifest.generations if g.part == info.generation)
-        centroids, pairs, done = trained + info.side_centroids, [], 0
-        while done < len(rows):
-            most = BATCH_VALUES // segment.side.values.shape[1]
-            _, lengths, codes = segment.read_codes(snapshot.txn, rows[done:], most)
-            _require(codes.tags.max() >> LENGTH_BITS < centroids, f"{what} names no centroid")
-            pairs.append(postings.document_pairs(codes.tags, lengths, done))
-            done += len(lengths)
-        due, stored = postings.invert(np.concatenate(pairs), centroids), segment.lists(snapshot.txn)
-        same = all(map(np.array_equal, vars(due).values(), vars(stored).values()))
-        _require(same, f"the inverted lists of {what} differ from its codes")
+        inverter = Inverter(trained, info.gone_documents, info.gone_side_centroids)
+        for slab in slabs:
+            invert_slab(snapshot.txn, snapshot.open_part(Slab, slab.part), inverter)
+            inverter.end_slab(slab)
+        due = np.sort(inverter.pairs())
+        _require(inverter.side_centroids == info.side_centroids, f"{what} is misshapen")
+        _require(
+            due[-1] >> DOCUMENT_BITS < trained + info.side_centroids, f"{what} names no centroid"
+        )
+        stored = Segment(snapshot.txn, info.part).lists(snapshot.txn).pairs()
+        stored = stored[stored & (1 << DOCUMENT_BITS) - 1 >= info.gone_documents]
+        _require(np.array_equal(due, stored), f"the inverted lists of {what} differ from its codes")
 
     def index(self) -> None:
         manifest = self._manifest
-        self._read(lambda snapshot: _check_manifest(snapshot.head, manifest))
         for generation in manifest.generations:
             self._read(partial(_check_generation, info=generation))
-        for done, segment in enumerate(manifest.segments, 1):
-            self._read(partial(self._segment, segment))
-            self._report("checking the index", done, len(manifest.segments))
+        steps = [partial(self._slab, info) for info in manifest.slabs]
+        steps += [partial(self._segment, info) for info in manifest.segments]
+        for done, step in enumerate(steps, 1):
+            self._read(step)
+            self._report("checking the index", done, len(steps))
 
 
 def check_contents(read: Read, report: Progress) -> None:
     """Raise on the first fault. Every `read` must see the same state."""
     check = _Check(read, report)
-    check.documents(check.values())
+    census = check.values()
+    read(lambda snapshot: _check_manifest(snapshot.head, snapshot.manifest()))
+    check.documents(census)
     check.index()
 
 

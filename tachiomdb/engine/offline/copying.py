@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.offline.checking import check_contents
@@ -9,7 +10,7 @@ from tachiomdb.engine.snapshot import Caches, Read, Snapshot
 from tachiomdb.errors import DatabaseError, OperationalError
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import drafts, files
-from tachiomdb.storage.contents import Selection, Walk
+from tachiomdb.storage.contents import Item, Selection, Walk
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.transaction import Damage
 
@@ -26,18 +27,15 @@ def check_room(target: str, needed: int) -> None:
         )
 
 
-def copy_values(read: Read, selection: Selection, draft: Draft, workers: Workers) -> None:
+def walk_values(read: Read, selection: Selection, workers: Workers) -> Iterator[Item]:
     walk, done, (total, _) = Walk(selection), 0, read(lambda snapshot: snapshot.txn.size())
     while batch := read(lambda snapshot: walk.batch(snapshot.txn)):
-        for key, value in batch:
-            draft.put(key, value, last=True)
-        done += len(batch)
-        workers.report("copying", done, total)
-    draft.commit()
+        yield from batch
+        workers.report("copying", done := done + len(batch), total)
 
 
 def check_copy(source: Database, draft: Draft, workers: Workers) -> None:
-    draft.commit()
+    draft.txn.flush()
     snapshot = Snapshot(draft.txn, Caches())
     try:
         check_contents(lambda work: work(snapshot), workers.report)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from tachiomdb.index.byte_vectors import ByteVectors, Targets
-from tachiomdb.index.coding import Coder
+from tachiomdb.index.coding import LENGTH_STEPS, Coder
+from tachiomdb.index.grid import Grid, in_whole_numbers, whole_mean
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.tac import Vocabulary
 from tachiomdb.index.training import Trained
+from tachiomdb.kernels.layout import Centroids, Decoder
 from tachiomdb.storage.parts import PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
@@ -31,6 +33,7 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
             "code_penalties": Codebook.of(trained.codes).penalties,
             "largest_norm": trained.largest_norm,
             "longest_residual": trained.longest_residual,
+            "precision": trained.precision,
         }
     )
 
@@ -54,3 +57,49 @@ class Generation:
             Codebook(codes, summary["code_penalties"], part),
             summary["longest_residual"],
         )
+        precision = summary.get("precision")  # format 1 had no grid
+        self.grid = Grid(self.coder.mean, precision) if precision else None
+        whole, unit = in_whole_numbers(part.copy_paged(txn, "codebook", codes, np.float32), 127)
+        self._whole_codes, self._whole_mean = (
+            whole.astype(np.int8).view(np.int32),
+            whole_mean(summary["mean"]),
+        )
+        self._code_unit = float(unit)
+
+    def centroids(self, side: ByteVectors, side_norm: float) -> Centroids:
+        """With a side table, which the caller keeps alive."""
+        trained, norm = self.coder.centroids, max(self.largest_norm, side_norm)
+        return Centroids(
+            trained.vectors,
+            trained.scales,
+            side.paged,
+            side.scales,
+            self.neighbours,
+            self.entry_points,
+            norm,
+        )
+
+    def decoder(self, side: ByteVectors) -> Decoder:
+        """With a side table, which the caller keeps alive."""
+        coder, length_step = self.coder, self.coder.longest_residual / LENGTH_STEPS
+        return Decoder(
+            coder.centroids.vectors,
+            coder.centroids.scales,
+            side.paged,
+            side.scales,
+            coder.codebook.codes,
+            length_step,
+            coder.mean,
+            self._whole_codes,
+            self._code_unit * length_step,
+            self._whole_mean,
+        )
+
+
+def mean_decoder(mean: np.ndarray) -> Decoder:
+    """For documents without codes, given a mean float32 [width]."""
+    nothing, no_scales = ByteVectors.join([], len(mean)).paged, np.empty(0, np.float32)
+    no_codes = np.empty(0, np.int32)
+    return Decoder(
+        nothing, no_scales, nothing, no_scales, nothing, 0, mean, no_codes, 0, whole_mean(mean)
+    )

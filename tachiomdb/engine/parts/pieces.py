@@ -1,38 +1,44 @@
-"""How a manifest divides the rows: into segments, and the unindexed rows around them."""
+"""How segments, or slabs, divide the rows: into their own ranges, and the gaps between them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from tachiomdb.storage import liveness
-from tachiomdb.storage.manifest import Manifest, SegmentInfo
+from tachiomdb.storage.manifest import Manifest, SegmentInfo, SlabInfo
+
+Info = TypeVar("Info", SegmentInfo, SlabInfo)
 
 
-class Piece(NamedTuple):
-    """A segment, or the unindexed rows between two."""
-
+class Piece(NamedTuple, Generic[Info]):
     first_row: int
     end_row: int
     documents: int  # live now
-    segment: SegmentInfo | None
+    info: Info | None  # None for a gap
 
     @property
     def tokens(self) -> float:
-        """About how many of a segment's tokens are live."""
-        return self.segment.tokens * self.documents / self.segment.documents if self.segment else 0
+        """About how many of its tokens are live. A gap does not know."""
+        return self.info.tokens * self.documents / self.info.documents if self.info else 0
+
+    @property
+    def dead_share(self) -> float:
+        return 1 - self.documents / self.info.documents if self.info else 0
 
 
-def pieces_of(manifest: Manifest, live: np.ndarray, first_row: int, end_row: int) -> list[Piece]:
-    """The segments of a range of rows and, where they hold live rows, the gaps between them."""
-    spans: list[tuple[int, int, SegmentInfo | None]] = []
-    for segment in manifest.segments:
-        if first_row <= segment.first_row < end_row:
-            spans += [(first_row, segment.first_row, None)]
-            spans += [(segment.first_row, segment.end_row, segment)]
-            first_row = segment.end_row
+def pieces_of(
+    infos: Sequence[Info], live: np.ndarray, first_row: int, end_row: int
+) -> list[Piece[Info]]:
+    """Those that start in a range of rows and, where they hold live rows, the gaps between them."""
+    spans: list[tuple[int, int, Info | None]] = []
+    for info in infos:
+        if first_row <= info.first_row < end_row:
+            spans += [(first_row, info.first_row, None), (info.first_row, info.end_row, info)]
+            first_row = info.end_row
     spans.append((first_row, end_row, None))
-    pieces = (Piece(a, b, len(liveness.rows_in(live, a, b)), s) for a, b, s in spans if a < b)
-    return [piece for piece in pieces if piece.segment or piece.documents]
+    pieces = (Piece(a, b, len(liveness.rows_in(live, a, b)), info) for a, b, info in spans if a < b)
+    return [piece for piece in pieces if piece.info or piece.documents]
 
 
 def unindexed_rows(live: np.ndarray, manifest: Manifest, end_row: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One generation and its segments, as the search kernels take them."""
+"""One generation with its segments and slabs, as the search kernels take them."""
 
 from collections.abc import Sequence
 
@@ -6,57 +6,49 @@ import numpy as np
 
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.segment import Segment
-from tachiomdb.index.byte_vectors import ByteVectors, starts_of
-from tachiomdb.index.coding import LENGTH_STEPS
-from tachiomdb.kernels.layout import LANES, LOW_HALF, SEGMENT, Centroids, Index
+from tachiomdb.engine.parts.shelf import Shelf, as_records
+from tachiomdb.engine.parts.slab import Slab
+from tachiomdb.kernels.layout import LANES, SEGMENT, Index
 from tachiomdb.kernels.spaces import Capacity
-from tachiomdb.storage.transaction import Transaction
+from tachiomdb.storage import liveness
+from tachiomdb.storage.manifest import Head, SegmentInfo, SlabInfo
+
+Opened = tuple[SegmentInfo, Segment, list[tuple[SlabInfo, Slab]]]
 
 
 class Plan:
-    def __init__(self, generation: Generation, segments: Sequence[Segment]) -> None:
-        coder = generation.coder
-        self._generation = generation  # keeps what `index` points to alive, as do the next two
-        self._segments = segments
-        self._side = side = ByteVectors.join(
-            [segment.side for segment in segments], len(coder.mean)
-        )
-        self._firsts = starts_of(np.array([-(-len(s.rows) // LANES) * LANES for s in segments]))
-        first_sides = starts_of(np.array([len(segment.side) for segment in segments]))
-        records = list(map(Segment.describe, segments, self._firsts, first_sides))
-        centroids = Centroids(
-            coder.centroids.vectors,
-            coder.centroids.scales,
-            side.paged,
-            side.scales,
-            generation.neighbours,
-            generation.entry_points,
-            max(generation.largest_norm, *(segment.side_norm for segment in segments)),
-        )
+    def __init__(self, head: Head, generation: Generation, segments: Sequence[Opened]) -> None:
+        self._segments = segments  # keeps what `index` points to alive, as does the shelf
+        fields, first_documents, document, side = [], [], 0, 0
+        for info, segment, slabs in segments:
+            # Its lists still number the documents and side centroids of slabs that have gone.
+            first_document, first_side = document, side - info.gone_side_centroids
+            document += info.gone_documents
+            for slab_info, _ in slabs:
+                first_documents.append(document)
+                document, side = document + slab_info.documents, side + slab_info.side_centroids
+            numbers = {"first_document": first_document, "documents": document - first_document}
+            numbers |= {"first_side": first_side, "side_count": side - first_side}
+            fields.append(segment.describe() | numbers)
+            document = -(-document // LANES) * LANES
+        held = [slab for *_, slabs in segments for slab in slabs]
+        self.shelf = shelf = Shelf(head, generation, held, first_documents)
         self.index = Index(
-            centroids,
+            generation.centroids(shelf.side, shelf.side_norm),
+            shelf.decoder,
             generation.radii,
             generation.usual_radius,
-            coder.codebook.codes,
-            max(float(np.sqrt(2 * coder.codebook.penalties.max())), 1e-6),
-            coder.longest_residual / LENGTH_STEPS,
-            np.array(records, SEGMENT),
-            int(self._firsts[-1]),
+            max(float(np.sqrt(2 * generation.coder.codebook.penalties.max())), 1e-6),
+            as_records(fields, SEGMENT),
+            shelf.records,
+            document,
         )
-        self.mean_length = sum(s.tokens for s in segments) // sum(len(s.rows) for s in segments)
-        self.capacity = Capacity(
-            centroids.vectors.length + len(side),
-            self.index.documents,
-            max(segment.longest for segment in segments),
-        )
+        self.documents = sum(info.documents for info, _ in held)  # live or not
+        self.mean_length = sum(info.tokens for info, _ in held) // self.documents
+        centroids = self.index.centroids.vectors.length + len(shelf.side)
+        self.capacity = Capacity(centroids, document, shelf.longest)
 
-    def rows(self) -> np.ndarray:
-        """The segments' rows int64 [*], live or not."""
-        return np.concatenate([segment.rows for segment in self._segments])
-
-    def resolve(self, txn: Transaction, candidates: np.ndarray) -> None:
-        """Make the codes of a kernel's candidates int64 [*] readable."""
-        documents = candidates & LOW_HALF
-        owners = np.searchsorted(self._firsts, documents, "right") - 1
-        for owner in set(owners.tolist()):
-            self._segments[owner].resolve(txn, documents[owners == owner] - self._firsts[owner])
+    def rows_in(self, bitmap: np.ndarray) -> np.ndarray:
+        """Its rows int64 [*] whose bits are set in a bitmap uint8 [*] of live rows."""
+        spans = [(info.first_row, info.end_row) for info, *_ in self._segments]
+        return np.concatenate([liveness.rows_in(bitmap, *span) for span in spans])

@@ -111,7 +111,7 @@ def explain(
         raise IntegrityError(f"document {document_id!r} does not exist")
     # The kernel's own picks, so that near ties fall as they did in the search.
     with closing(Scorer(snapshot, vectors, Stopwatch())) as scorer:
-        scorer.score(np.array([row]))
+        scorer.score(reading.read_batch(snapshot, np.array([row]))[0].shelf, np.array([row]))
         picks = scorer.query.picks.ravel()[: len(vectors)].tolist()
     scores = np.einsum("ij,ij->i", vectors, document.vectors[picks], dtype=np.float64).tolist()
     return document, [Match(token, picks[token], score) for token, score in enumerate(scores)]

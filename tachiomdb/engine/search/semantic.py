@@ -1,14 +1,15 @@
 """Finding and scoring the rows that may be a query's best: by the index, or one and all."""
 
+from collections.abc import Iterator
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from tachiomdb.engine import limits
+from tachiomdb.engine.parts.codecs import codec_of, pad
 from tachiomdb.engine.parts.plan import Plan
-from tachiomdb.engine.parts.vectors import pad
-from tachiomdb.engine.reading import copies_of
+from tachiomdb.engine.parts.shelf import Shelf
 from tachiomdb.engine.search.tuning import (
     TUNING,
     Shape,
@@ -19,19 +20,29 @@ from tachiomdb.engine.search.tuning import (
 )
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DataError
-from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, rescore, shortlist
-from tachiomdb.kernels.layout import DONE, LANES, NARROW, SKEWED, UNVERIFIED, Dials
+from tachiomdb.kernels.compiled import (
+    fill_query,
+    find_centroids,
+    gather,
+    rescore,
+    score_copies,
+    shortlist,
+)
+from tachiomdb.kernels.layout import DONE, LANES, NARROW, SKEWED, UNVERIFIED, Dials, Rescoring
 from tachiomdb.kernels.spaces import Scratch
 from tachiomdb.storage import liveness
-from tachiomdb.storage.copies import rows_address
 from tachiomdb.types import SearchSettings
 
-_NO_ESTIMATES = np.empty(0)
+_NO_ESTIMATES, _NO_ENTRY_POINTS = np.empty(0), np.empty(0, np.uint32)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted
-_DECODED_BATCH = 128  # and those held in memory at once, where they are decoded from their codes
+_SCREENED_TOKENS = 1000  # below this, decoding them all is faster than making the PQ tables
 _SCRATCH_BYTES = 2 << 30  # a query so long that it needs more is scored exactly
 
 Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
+
+
+def _batches(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[first : first + _EXACT_BATCH] for first in range(0, len(rows), _EXACT_BATCH))
 
 
 class Method(NamedTuple):
@@ -72,16 +83,21 @@ class Scorer:
         """The top k rows of a bitmap uint8 [*] and their scores. Among ties, the oldest wins."""
         state, whole = self._state, allowed is self._state.live
         matching = state.head.documents if whole else liveness.count(allowed)
-        if method.exact or not self._index_pays(matching):
-            parts = self._exactly(liveness.rows_in(allowed, 0, state.head.next_row))
-        else:
-            parts = self._exactly(state.tail if whole else liveness.among(state.tail, allowed))
-            share, fair_share = matching / state.head.documents, 0.0
-            if not whole and not method.settings.k_docs_to_score:
-                indexed = sum(plan.index.documents for plan in state.plans.values())
-                fair_share = matching / (indexed + len(state.tail))  # of live and dead rows
-            for plan in state.plans.values():
-                parts += self._under(plan, allowed, share, k, method, fair_share)
+        unindexed = state.unindexed_rows if whole else liveness.among(state.unindexed_rows, allowed)
+        parts, index_pays = self._exactly(state.unindexed, unindexed), self._index_pays(matching)
+        for plan in state.plans.values():
+            if method.exact:
+                parts += self._exactly(plan.shelf, plan.rows_in(allowed))
+            elif not index_pays:
+                parts += self._scan(plan, allowed, k)
+            else:
+                fair_share = 0.0
+                if not whole and not method.settings.k_docs_to_score:
+                    indexed = sum(plan.documents for plan in state.plans.values())  # dead ones too
+                    fair_share = matching / (indexed + len(state.unindexed_rows))
+                parts += self._under(
+                    plan, allowed, matching / state.head.documents, k, method, fair_share
+                )
         if not parts:
             return []
         rows, scores = (
@@ -94,18 +110,55 @@ class Scorer:
         head, plans = self._state.head, self._state.plans.values()
         if not plans or not matching:
             return False
-        blocks, width = self._workspace.shape
-        per_block = 2048 * width + 72 * max(plan.capacity.centroids for plan in plans)
         # A selective filter makes gather work harder for each document that it may return.
         least = limits.EXACT_TOKENS * min(head.documents / matching, 8)
-        enough = matching * head.tokens >= least * head.documents
-        return enough and blocks * per_block <= _SCRATCH_BYTES
+        return matching * head.tokens >= least * head.documents and all(map(self._fits, plans))
 
-    def _exactly(self, rows: np.ndarray) -> list[Scored]:
-        if not len(rows):
-            return []
-        size = _DECODED_BATCH if self._state.head.frozen else _EXACT_BATCH
-        parts = [self.score(rows[first : first + size]) for first in range(0, len(rows), size)]
+    def _fits(self, plan: Plan) -> bool:
+        blocks, width = self._workspace.shape
+        return blocks * (2048 * width + 72 * plan.capacity.centroids) <= _SCRATCH_BYTES
+
+    def _places(self, shelf: Shelf, rows: np.ndarray) -> np.ndarray:
+        return shelf.places(self._snapshot.txn, rows, self._snapshot.apart_copies)
+
+    def score(self, shelf: Shelf, rows: np.ndarray) -> Scored:
+        """Score rows int64 [n] of a shelf from the whole of their copies."""
+        space, scores = self._workspace.decoding(shelf.longest), np.empty(len(rows))
+        score_copies(
+            shelf.decoder, self._places(shelf, rows), self._vectors, self.query, space, scores
+        )
+        return rows, scores
+
+    def _exactly(self, shelf: Shelf, rows: np.ndarray) -> list[Scored]:
+        parts = [self.score(shelf, batch) for batch in _batches(rows)]
+        if parts:
+            self._lap("exact", len(rows))
+        return parts
+
+    def _scan(self, plan: Plan, allowed: np.ndarray, k: int) -> list[Scored]:
+        """Score every allowed row that could be in the top k. Codes spare most of the decoding."""
+        rows = plan.rows_in(allowed)
+        needs_codes = codec_of(self._state.head).write is not None
+        if (
+            not needs_codes
+            or len(rows) * plan.mean_length < _SCREENED_TOKENS
+            or not self._fits(plan)
+        ):
+            return self._exactly(plan.shelf, rows)
+        scratch, heap = self._workspace.scratch(plan.capacity), np.full(min(k, len(rows)), -np.inf)
+        unwalked = plan.index.centroids._replace(entry_points=_NO_ENTRY_POINTS)
+        unit, parts = find_centroids(unwalked, self.query, False, 1, 1, scratch.walk), []
+        for batch in _batches(rows):
+            task = Rescoring(unit, _NO_ESTIMATES, 0, 0.0, heap, np.empty(len(batch)))
+            rescore(
+                plan.index,
+                self._places(plan.shelf, batch),
+                self._vectors,
+                self.query,
+                task,
+                scratch,
+            )
+            parts.append((batch, task.scores))
         self._lap("exact", len(rows))
         return parts
 
@@ -120,25 +173,26 @@ class Scorer:
     ) -> list[Scored]:
         """Search one generation for the rows in the bitmap `allowed`, that share of all."""
         index, (tokens, width) = plan.index, self._vectors.shape
-        shape = Shape(tokens, width, int(share * index.documents), plan.mean_length)
+        shape = Shape(tokens, width, int(share * plan.documents), plan.mean_length)
         stages = choose_stages(k, method.effort, method.settings, shape)
         scratch = self._workspace.scratch(plan.capacity)
         too_many = stages.shortlist.fewest > limits.CANDIDATE_SHARE * shape.documents
         dials = None if too_many and not method.settings.k_docs_to_score else stages.shortlist
         dials = watching_for_skew(dials, fair_share) if dials and fair_share else dials
         while dials:
-            status, count = self._shortlist(plan, allowed, dials, scratch)
+            status, count, unit = self._shortlist(plan, allowed, dials, scratch)
             if status == DONE:
-                return [self._rescore(scratch, count, k, stages)]
+                return [self._rescore(plan, scratch, count, k, stages, unit)]
             if status == SKEWED:
                 harder = method._replace(effort=TUNING.skew_effort * method.effort)
                 return self._under(plan, allowed, share, TUNING.skew_depth * dials.depth, harder, 0)
             dials = widened(dials, index.centroids.vectors.length) if status == NARROW else None
-        return self._exactly(liveness.among(plan.rows(), allowed))
+        return self._scan(plan, allowed, k)
 
     def _shortlist(
         self, plan: Plan, allowed: np.ndarray, dials: Dials, scratch: Scratch
-    ) -> tuple[int, int]:
+    ) -> tuple[int, int, float]:
+        """The status and count of `shortlist`, and the unit of its scores."""
         index, query, centroids = plan.index, self.query, plan.index.centroids
         scan = centroids.vectors.length * centroids.vectors.stride <= limits.SCAN_VALUES
         unit = find_centroids(centroids, query, scan, dials.beam, dials.probes, scratch.walk)
@@ -148,39 +202,24 @@ class Scorer:
             status, count = shortlist(index, query, allowed, dials, unit, scratch)
             if status != UNVERIFIED:
                 self._lap("refine", count)
-                return status, count
-            plan.resolve(self._snapshot.txn, scratch.gather.candidates[:count])
+                return status, count, unit
+            plan.shelf.verify_codes(self._snapshot.txn, scratch.gather.candidates[:count])
 
-    def _rescore(self, scratch: Scratch, count: int, k: int, stages: Stages) -> Scored:
-        offered = 2 * stages.rescored
-        while True:
-            rows = scratch.shortlist.rows[: min(offered, count)].copy()
-            scored = self.score(
-                rows, scratch.shortlist.estimates, k, stages.deviations, stages.rescored
-            )
-            if len(scored[0]) < offered:
-                self._lap("rescore", len(scored[0]))
-                return scored
-            offered *= 4
-
-    def score(
-        self,
-        rows: np.ndarray,
-        estimates: np.ndarray = _NO_ESTIMATES,
-        k: int = 0,
-        deviations: float = 0.0,
-        least: int = 0,
+    def _rescore(
+        self, plan: Plan, scratch: Scratch, count: int, k: int, stages: Stages, unit: float
     ) -> Scored:
-        """Score rows int64 [n] or, given estimates float64 [>= n], enough of them for a top k."""
-        state, snapshot = self._state, self._snapshot
-        if state.head.frozen:
-            held = [copy.encode() for copy in copies_of(snapshot, rows)]
-            addresses = np.array([rows_address(value) for value in held], np.int64)
-        else:
-            addresses = state.copies.resolve(snapshot.txn, rows, snapshot.committed_rows)
-        half = state.head.stored_as == "float16"
-        scores, heap = np.empty(len(rows)), np.empty(min(k, len(rows)))
-        count = rescore(
-            addresses, half, self._vectors, self.query, estimates, deviations, least, heap, scores
-        )
-        return rows[:count], scores[:count]
+        """The shortlist's best, a few at a time, since finding their copies may verify chunks."""
+        offered, listed = 2 * stages.rescored, scratch.shortlist
+        while True:
+            rows = listed.rows[: min(offered, count)].copy()
+            heap, scores = np.full(min(k, len(rows)), -np.inf), np.empty(len(rows))
+            task = Rescoring(
+                unit, listed.estimates, stages.rescored, stages.deviations, heap, scores
+            )
+            done = rescore(
+                plan.index, self._places(plan.shelf, rows), self._vectors, self.query, task, scratch
+            )
+            if done < offered:
+                self._lap("rescore", done)
+                return rows[:done], scores[:done]
+            offered *= 4

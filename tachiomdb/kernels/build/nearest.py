@@ -94,8 +94,8 @@ def add_by_label(vectors: F32_2D, labels: I64_1D, sums: F64_2D) -> None:
 
 
 @loop
-def decode_picks(stored: Paged, scales: F32_1D, half: bool, picks: I64_1D, out: F32_2D) -> None:
+def decode_picks(stored: Paged, scales: F32_1D, picks: I64_1D, out: F32_2D) -> None:
     """Vectors picks int64 [n], with scales float32 [vectors], to out float32 [n, width]."""
     for i in range(len(picks)):
         prefetch_span(record_address(stored, picks[min(i + 8, len(picks) - 1)]), stored.stride)
-        decode_vector(record_address(stored, picks[i]), half, scales[natural(picks[i])], out[i])
+        decode_vector(record_address(stored, picks[i]), False, scales[natural(picks[i])], out[i])

@@ -5,26 +5,27 @@ A codebook is Paged, with one record float32 [256, 4] per subspace.
 
 import numpy as np
 
-from tachiomdb.kernels.arrays import F32_1D, F32_2D, I64_1D, U8_2D
+from tachiomdb.kernels.arrays import F32_2D, I64_1D, U8_2D
 from tachiomdb.kernels.build.nearest import keep_best
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import CODES, LANES, WORD, Paged, Query
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
+    Real,
+    converted,
     largest,
     load,
     maximum,
     rounded,
     splat,
     store,
-    widened,
 )
 from tachiomdb.kernels.simd.memory import natural, record_address, view
 from tachiomdb.kernels.simd.quantise import to_columns
 
 
 @inline
-def _subspace(columns: np.ndarray, subspace: int, factor: float | np.float32) -> tuple[Lanes, ...]:
+def _subspace(columns: np.ndarray, subspace: int, factor: Real) -> tuple[Lanes, ...]:
     at = subspace * WORD * LANES
     return (
         load(columns, at) * factor,
@@ -75,7 +76,7 @@ def table_factor(query: Query, longest_code: float) -> float:
     """The largest factor at which every table entry fits int8."""
     squares = splat(0, np.float32)
     for block in range(len(query.columns)):
-        for subspace in range(len(query.vector) // WORD):
+        for subspace in range(query.columns.shape[1] // WORD):
             a, b, c, d = _subspace(query.columns[block], subspace, np.float32(1))
             squares = maximum(squares, a * a + b * b + c * c + d * d)
     return 126 / (np.sqrt(largest(squares)) * longest_code)
@@ -98,7 +99,7 @@ def fill_table(codebook: Paged, columns: np.ndarray, factor: float, table: np.nd
 
 @inline
 def _entry(table: np.ndarray, codes: np.ndarray, subspace: int) -> Lanes:
-    return widened(load(table, (subspace * CODES + codes[natural(subspace)]) * LANES))
+    return converted(load(table, (subspace * CODES + codes[natural(subspace)]) * LANES), np.int16)
 
 
 @inline
@@ -111,14 +112,3 @@ def residual_scores(table: np.ndarray, codes: np.ndarray) -> Lanes:
     for subspace in range(len(codes) // 4 * 4, len(codes)):
         even = even + _entry(table, codes, subspace)
     return even + odd
-
-
-@loop
-def add_residuals(codebook: Paged, codes: U8_2D, lengths: F32_1D, out: F32_2D) -> None:
-    """Add codes uint8 [n, subspaces], times lengths float32 [n], to out float32 [n, width]."""
-    for subspace in range(codebook.length):
-        book = view(record_address(codebook, subspace), CODES * WORD, np.float32)
-        for i in range(len(codes)):
-            for j in range(WORD):
-                part = book[natural(codes[i, subspace] * WORD + j)]
-                out[i, natural(subspace * WORD + j)] += lengths[i] * part

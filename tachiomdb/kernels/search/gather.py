@@ -27,6 +27,7 @@ from tachiomdb.kernels.simd.lanes import (
 from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
 from tachiomdb.kernels.simd.ranking import sort_keys
 from tachiomdb.kernels.spaces import GatherSpace, Scores, Scratch
+from tachiomdb.kernels.stored.places import row_of
 
 MAX_CREDIT = 255 * LANES
 _IMPUTED = 0.7  # a document that no probe reaches counts as this much of the last probe's score
@@ -94,6 +95,17 @@ def _bucket(segment: Any, trained: int, centroid: int) -> tuple[int, int, int]:
     return int64(starts[natural(bucket)]), int64(starts[natural(bucket + 1)]), tag
 
 
+@inline
+def _credit_run(run: np.ndarray, tag: int, gains: Lanes, space: GatherSpace) -> None:
+    """For the postings of run uint16 or uint32 [*] that have the tag."""
+    for i in range(len(run)):
+        posting = int64(run[i])
+        if posting >> DOCUMENT_BITS == tag:
+            document = posting & _DOCUMENT_MASK
+            store(space.held, document * LANES, maximum(load(space.held, document * LANES), gains))
+            space.marks[document] = 1
+
+
 @loop
 def _credit_segment(
     segment: Any, trained: int, probes: int, blocks: int, space: GatherSpace
@@ -101,23 +113,21 @@ def _credit_segment(
     """Add to each document's credit its best gain in every lane, averaged over `blocks`."""
     shift, held, marks = segment.posting_shift, space.held, space.marks
     chunks = view(segment.postings, (segment.posting_count >> shift) + 1, np.int64)
-    postings = Paged(chunks, shift, 4, segment.posting_count)
+    postings = Paged(chunks, shift, segment.posting_bytes, segment.posting_count)
     for probe in range(probes):
         at, end, _ = _bucket(segment, trained, int64(space.probed[probe]))
         if at < end:
-            prefetch_span(record_address(postings, at), min(4 * (end - at), 256))
+            prefetch_span(record_address(postings, at), min(postings.stride * (end - at), 256))
     for probe in range(probes):
         at, end, tag = _bucket(segment, trained, int64(space.probed[probe]))
         gains = load(space.gains, probe * LANES)
         while at < end:
             stop = min(end, (at >> shift) + 1 << shift)
-            run = view(record_address(postings, at), stop - at, np.uint32)
-            for i in range(len(run)):
-                posting = int64(run[i])
-                if posting >> DOCUMENT_BITS == tag:
-                    document = posting & _DOCUMENT_MASK
-                    store(held, document * LANES, maximum(load(held, document * LANES), gains))
-                    marks[document] = 1
+            address = record_address(postings, at)
+            if postings.stride == 2:
+                _credit_run(view(address, stop - at, np.uint16), tag, gains, space)
+            else:
+                _credit_run(view(address, stop - at, np.uint32), tag, gains, space)
             at = stop
     credits, nothing = space.credits[segment.first_document :], splat(0, np.uint8)
     for first in range(0, segment.documents, LANES):
@@ -161,24 +171,6 @@ def gather(index: Index, query: Query, probes: int, unit: float, scratch: Scratc
     return _reaching(scratch.gather.credits[: index.documents], int64(1))
 
 
-@inline
-def segment_of(segments: np.ndarray, document: int) -> Any:
-    """The record of segments SEGMENT [*] that holds a document number."""
-    low, high = 0, len(segments)
-    while high - low > 1:
-        middle = (low + high) // 2
-        if segments[middle].first_document <= document:
-            low = middle
-        else:
-            high = middle
-    return segments[low]
-
-
-@inline
-def row_of(segment: Any, document: int) -> int:
-    return view(segment.rows, segment.documents, np.int64)[document - segment.first_document]
-
-
 @loop
 def credit_floor(credits: np.ndarray, wanted: int) -> int:
     """The highest credit that at least `wanted` of credits int16 [32 n] reach, or zero."""
@@ -201,18 +193,18 @@ def add_candidates(
     allowed is a bitmap uint8 [rows / 8]. A candidate is -credit << 32 | document number.
     """
     start = count
-    for number in range(len(index.segments)):
-        segment = index.segments[number]
-        end = segment.first_document + segment.documents
-        for first in range(segment.first_document, end, LANES):
+    for number in range(len(index.slabs)):
+        slab = index.slabs[number]
+        end = slab.first_document + slab.documents
+        for first in range(slab.first_document, end, LANES):
             credits = load(space.credits, first)
             chosen = above(credits, floor - 1) & ~above(credits, ceiling - 1)
             chosen &= (1 << min(LANES, end - first)) - 1
             while chosen:
                 document = first + lowest_bit(chosen)
                 chosen &= chosen - 1
-                row = row_of(segment, document)
-                if int64(allowed[row >> 3]) >> (row & 7) & 1:
+                row = row_of(slab, document)
+                if row >= slab.first_row and int64(allowed[row >> 3]) >> (row & 7) & 1:
                     credit = int64(space.credits[document])
                     space.candidates[count] = -credit << 32 | document
                     count += 1

@@ -3,33 +3,25 @@
 import numpy as np
 
 from tachiomdb.kernels.arrays import U8_1D
-from tachiomdb.kernels.build.pq import fill_table, table_factor
-from tachiomdb.kernels.jit.compiler import loop
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import (
     DONE,
     FUTILE,
     LOW_HALF,
     NARROW,
-    ONE,
     SKEWED,
     UNVERIFIED,
     Dials,
     Index,
     Query,
 )
-from tachiomdb.kernels.search.gather import (
-    MAX_CREDIT,
-    add_candidates,
-    credit_floor,
-    row_of,
-    segment_of,
-)
-from tachiomdb.kernels.search.refine import Coded, centroid_maxsim, locate, pq_maxsim
-from tachiomdb.kernels.search.walk import largest_norm
+from tachiomdb.kernels.search.gather import MAX_CREDIT, add_candidates, credit_floor
+from tachiomdb.kernels.search.refine import centroid_maxsim, fill_tables, pq_maxsim, table_weight
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import prefetch, prefetch_span
 from tachiomdb.kernels.simd.ranking import descending_key, observe, offer, sort_keys, upper_bound
 from tachiomdb.kernels.spaces import GatherSpace, Scratch
+from tachiomdb.kernels.stored.places import Place, locate_codes, row_of, slab_of
 
 
 @loop
@@ -42,13 +34,18 @@ def _is_skewed(index: Index, allowed: np.ndarray, dials: Dials, space: GatherSpa
     return passed < dials.skew_least
 
 
+@inline
+def _locate(index: Index, candidate: int) -> Place:
+    return locate_codes(slab_of(index.slabs, candidate & LOW_HALF), candidate & LOW_HALF)
+
+
 @loop
-def _read_ahead(index: Index, coded: Coded, queue: np.ndarray) -> None:
+def _read_ahead(index: Index, queue: np.ndarray) -> None:
     """Each candidate in queue int64 [*] is three dependent cache misses: start each one early."""
     document = queue[min(6, len(queue) - 1)] & LOW_HALF
-    segment = segment_of(index.segments, document)
-    prefetch(segment.places + 16 * (document - segment.first_document))
-    upcoming = locate(index.segments, queue[min(1, len(queue) - 1)] & LOW_HALF)
+    slab = slab_of(index.slabs, document)
+    prefetch(slab.places + 16 * (document - slab.first_document))
+    upcoming = _locate(index, queue[min(1, len(queue) - 1)])
     prefetch_span(upcoming.tags, min(4 * upcoming.tokens, 2048))
 
 
@@ -59,7 +56,7 @@ def _rank(index: Index, refined: int, unit: float, scratch: Scratch) -> None:
     for i in range(refined):
         position = scratch.shortlist.keys[i] & LOW_HALF
         document = scratch.gather.candidates[position] & LOW_HALF
-        scratch.shortlist.rows[i] = row_of(segment_of(index.segments, document), document)
+        scratch.shortlist.rows[i] = row_of(slab_of(index.slabs, document), document)
         scratch.shortlist.estimates[i] = scratch.shortlist.refined[position] / unit
 
 
@@ -74,11 +71,11 @@ def shortlist(
     """
     if dials.skew_sample and _is_skewed(index, allowed, dials, scratch.gather):
         return int64(SKEWED), int64(0)
-    factor = min(table_factor(query, index.longest_code), ONE / largest_norm(query))
-    for block in range(len(query.blocks)):
-        fill_table(index.codebook, query.columns[block], factor, scratch.refine.tables[block])
-    margin = dials.reach * index.length_step * unit
-    weight = index.length_step * unit / factor
+    fill_tables(index, query, scratch)
+    margin, weight = (
+        dials.reach * index.decoder.length_step * unit,
+        table_weight(index, query, unit),
+    )
     heap, gaps = scratch.shortlist.heap[: dials.depth], (0.0, 0.0, 0.0)
     for i in range(len(heap)):
         heap[i] = -np.inf
@@ -101,15 +98,15 @@ def shortlist(
             kth = -(candidates[dials.depth - 1] >> 32)
             if -(candidates[position] >> 32) < kth * (1 - dials.alpha):
                 break
-        coded = locate(index.segments, candidates[position] & LOW_HALF)
-        if coded.tags == 0:
+        place = _locate(index, candidates[position])
+        if place.tags == 0:
             return int64(UNVERIFIED), count
-        _read_ahead(index, coded, candidates[position:count])
+        _read_ahead(index, candidates[position:count])
 
-        coarse = centroid_maxsim(index, coded, query, unit, margin, scratch)
+        coarse = centroid_maxsim(index, place, query, unit, margin, scratch)
         bound = coarse + max(upper_bound(gaps, dials.deviations), 0.0)
         if refined < dials.warm_up or bound >= heap[0]:
-            estimate = pq_maxsim(index, coded, query, margin, weight, scratch)
+            estimate = pq_maxsim(index, place, query, margin, weight, scratch)
             gaps = observe(gaps, estimate - coarse)
             scratch.shortlist.refined[position] = estimate
             scratch.shortlist.keys[refined] = descending_key(estimate, position)

@@ -1,7 +1,7 @@
 """A numba type of 32 values in registers, one per query token, and its operations.
 
 The IR is generic: LLVM lowers it to AVX-512, AVX2, SSE2 or NEON. The operators
-`+ - * & | << >>` take lanes on the left, and lanes or a scalar on the right.
+`+ - * & | ^ << >>` take lanes on the left, and lanes or a scalar on the right.
 """
 
 import operator
@@ -18,6 +18,7 @@ from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I32, I64, emit_call
 from tachiomdb.kernels.layout import LANES
 
 Lanes: TypeAlias = Any  # exists only inside compiled code
+Real: TypeAlias = float | np.float32
 Emit: TypeAlias = Callable[[Any, Any, Any, Any], Any]
 Typed: TypeAlias = tuple[Any, Emit]
 
@@ -84,6 +85,7 @@ _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
+_define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
 _define_operator(operator.rshift, "ashr")
 
@@ -135,13 +137,17 @@ def to_float(typing: Any, lanes: Any) -> Typed:
 
 
 @intrinsic
-def widened(typing: Any, lanes: Any) -> Typed:
-    """int8 lanes as int16."""
+def converted(typing: Any, lanes: Any, dtype: Any) -> Typed:
+    """Integer lanes as wider ones, or as narrower ones that wrap around."""
+    wider = dtype.instance_type.bitwidth > lanes.element.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sext(args[0], context.get_value_type(signature.return_type))
+        widen = builder.sext if lanes.element.signed else builder.zext
+        return (widen if wider else builder.trunc)(
+            args[0], context.get_value_type(signature.return_type)
+        )
 
-    return LanesType(types.int16)(lanes), emit
+    return LanesType(dtype.instance_type)(lanes, dtype), emit
 
 
 @intrinsic
@@ -197,8 +203,19 @@ def above(typing: Any, left: Any, right: Any) -> Typed:
 
 
 @intrinsic
+def from_bits(typing: Any, bits: Any) -> Typed:
+    """int16 lanes, each of which is its bit of a uint32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), LANES))
+        return builder.zext(mask, context.get_value_type(signature.return_type))
+
+    return LanesType(types.int16)(types.uint32), emit
+
+
+@intrinsic
 def total(typing: Any, lanes: Any) -> Typed:
-    """The sum of float32 or uint8 lanes."""
+    """The sum of float32, uint8 or int32 lanes."""
     real = isinstance(lanes.element, types.Float)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

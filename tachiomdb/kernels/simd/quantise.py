@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tachiomdb.kernels.arrays import F32_1D, F32_2D, U8_2D
+from tachiomdb.kernels.arrays import F32_1D, F32_2D, U8_2D, U16_2D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, WORD
 from tachiomdb.kernels.simd.dot import scales_address
-from tachiomdb.kernels.simd.lanes import int64, load, maximum, rounded, splat, store
+from tachiomdb.kernels.simd.lanes import Real, int64, load, maximum, rounded, splat, store
 from tachiomdb.kernels.simd.memory import natural, view
 
 SMALLEST_PEAK = np.float32(1e-30)  # keeps 127 / peak finite
@@ -45,8 +45,29 @@ def quantise(vectors: F32_2D, stored: U8_2D, scales: F32_1D) -> None:
             values[j] = np.int32(vector[j] * factor + np.float32(128.5))
 
 
+@loop
+def to_halves(vectors: F32_2D, halves: U16_2D, scales: F32_1D) -> None:
+    """vectors [n, width] to the bits of float16 halves [n, width], and scales [n].
+
+    A scale is a power of two, which keeps any length in range, and float16 input exact.
+    """
+    for i in range(len(vectors)):
+        vector, out = vectors[i], halves[i]
+        exponent = max(int64(_peak_bits(vector) >> 23) - 14, 7)
+        scales[i] = np.int32(exponent << 23).view(np.float32)
+        factor = np.int32(254 - exponent << 23).view(np.float32)
+        for j in range(len(vector)):
+            # By its bits: LLVM's own conversion crashes on x86 processors without F16C.
+            value = vector[j] * factor
+            bits = np.float32(abs(value)).view(np.int32)
+            normal = np.int32(bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
+            subnormal = np.int32(np.rint(abs(value) * np.float32(2.0**24)))
+            sign = np.float32(value).view(np.int32) >> 16 & 0x8000
+            out[j] = sign | (normal if bits >= 113 << 23 else subnormal)
+
+
 @inline
-def decode_vector(address: int, half: bool, scale: float, out: np.ndarray) -> None:
+def decode_vector(address: int, half: bool, scale: Real, out: np.ndarray) -> None:
     """The uint8 or, if `half`, float16 vector at an address, times `scale`, to float32 [width]."""
     if half:
         halves = view(address, len(out), np.uint16)

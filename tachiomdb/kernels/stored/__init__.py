@@ -1,0 +1,1 @@
+"""Finding, writing and reading the stored copies of documents."""
