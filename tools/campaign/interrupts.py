@@ -22,9 +22,9 @@ Call = Callable[[Connection, list[int]], None]  # notes the ids whose writes hav
 Place = tuple[str, int, str]
 
 _FIRST, _SECOND, _UNDONE, _NEXT, _OTHERS = range(1000, 1005)
-# Python's own threads are left out, with what they call. Their locks rely on a `with` block never
-# being interrupted as it ends, which only a tracer can do.
-_NOT_TRACED = ("threading", "concurrent", "queue")
+# Other libraries are left out. Python's locks, for one, rely on a `with` block never being
+# interrupted as it ends, which only a tracer can do.
+_TRACED = ("tachiomdb", __name__, "contextlib", "weakref")
 
 
 def _insert(con: Connection, returned: list[int]) -> None:
@@ -69,7 +69,7 @@ def _trace(call: Callable[[], None], visit: Callable[[Place], None]) -> BaseExce
     def tracer(frame: FrameType, event: str, argument: Any) -> Any:
         module, caller = frame.f_globals.get("__name__", ""), frame.f_back
         ours = module.startswith(("tachiomdb", __name__))
-        if module.startswith(_NOT_TRACED) or not (ours or (caller and caller.f_trace)):
+        if not module.startswith(_TRACED) or not (ours or (caller and caller.f_trace)):
             return None
         if event in ("call", "line"):
             visit((frame.f_code.co_filename, frame.f_lineno, event))
