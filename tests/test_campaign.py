@@ -1,13 +1,10 @@
 """A seeded, quick slice of tools/campaign/crash_campaign.py. Its trials raise on any violation."""
 
-import os
-
 import crashes
 import numpy as np
 import pytest
+from platforms import needs_fork
 from scenarios import SCENARIOS, Stage, small_sizes
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 @pytest.fixture(params=SCENARIOS)

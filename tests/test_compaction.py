@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from oracle import as_truth, assert_exact, recall
+from platforms import assert_mode, needs_fork, needs_symlinks, needs_to_move_open_files
 
 import tachiomdb
 from tachiomdb import BusyError, DatabaseError, DataError, OperationalError, ProgrammingError
@@ -37,7 +38,7 @@ def held():
     def hold(path):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         children.append(subprocess.Popen([sys.executable, "-c", HOLD, path], **pipes))
-        assert children[-1].stdout.readline() == b"\n"
+        assert children[-1].stdout.readline().isspace()
 
     yield hold
     for child in children:
@@ -73,7 +74,8 @@ def test_compaction_keeps_the_living_and_nothing_of_the_dead(path, language, hal
     done = tachiomdb.compact(path)
     assert done == (300, size, path.stat().st_size, False) and done.bytes_after < 0.6 * size
     assert 0.9 * done.bytes_after < estimate.bytes_after < size
-    assert b"SECRET" not in path.read_bytes() and path.stat().st_mode & 0o777 == 0o640
+    assert b"SECRET" not in path.read_bytes()
+    assert_mode(path, 0o640)
     assert answers(path, queries) == before
     with tachiomdb.connect(path) as con:
         assert (con.stats().segments, con.stats().due) == (1, ())
@@ -102,7 +104,8 @@ def test_an_output_leaves_the_source_and_other_files_alone(path, half, held):
             tachiomdb.compact(path, output=taken)
 
 
-@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize("link", [None, pytest.param(os.symlink, marks=needs_symlinks), os.link])
+@pytest.mark.damages  # nothing else can open it while it is held through a link
 def test_compaction_refuses_a_file_that_is_open_by_any_path(path, half, held, link):
     other, before = path.with_name("other") if link else path, path.read_bytes()
     if link:
@@ -116,9 +119,9 @@ def test_compaction_refuses_a_file_that_is_open_by_any_path(path, half, held, li
     if link is os.link:
         with pytest.raises(OperationalError, match="hard link"):
             tachiomdb.connect(path)
-        path.unlink()
 
 
+@needs_to_move_open_files
 def test_a_file_swapped_in_under_an_open_one_is_refused(path, half, held):
     shutil.copy(path, path.with_name("copy"))
     held(path)
@@ -145,6 +148,7 @@ def test_a_writer_that_comes_during_compaction_waits_and_is_kept(path, language,
     assert [d.id for d in answers(path, [])[0]] == [*(d.id for d in half), "late"]
 
 
+@needs_fork
 def test_a_forked_child_does_not_keep_the_file_open(path, half):
     wait, go = os.pipe()
     with tachiomdb.connect(path) as con:
@@ -169,7 +173,8 @@ def test_compaction_refuses_a_disk_without_room(path, half, monkeypatch):
 
 def test_without_the_stored_copy_the_codes_stand_in(path, language, half):
     before = tachiomdb.compact(path).bytes_after
-    assert tachiomdb.compact(path, vectors="none").bytes_after < 0.6 * before
+    saved = before - tachiomdb.compact(path, vectors="none").bytes_after
+    assert saved > 0.4 * sum(document.vectors.size for document in half)
     with tachiomdb.connect(path, maintenance="manual") as con:
         added = [*language.documents(700, first=1000), *half[:5]]
         for first in range(0, len(added), 7):
@@ -218,7 +223,7 @@ def test_a_backup_is_one_state_while_writers_go_on(con, path, language, half):
 
     con.backup(target, progress=write)
     assert answers(target, [])[0] == expected != con.scan().fetchall()
-    assert target.stat().st_mode & 0o777 == 0o600
+    assert_mode(target, 0o600)
 
 
 def test_a_backup_replaces_only_a_closed_database_and_only_if_told(con, path):
@@ -268,6 +273,7 @@ def test_no_copy_replaces_a_file_that_appears_meanwhile(con, path):
         con.backup(f"{path}-turns")
 
 
+@needs_to_move_open_files
 def test_work_by_name_is_refused_on_a_moved_file(con, path):
     path.rename(moved := path.with_name("moved"))
     target = path.with_name("target")
@@ -292,6 +298,7 @@ def test_a_crowd_cannot_slip_in_through_a_hard_link(path, held):
     assert all(b"hard link" in member.stdout.read() and member.wait() == 0 for member in crowd)
 
 
+@needs_to_move_open_files
 def test_a_deleted_lock_file_keeps_openers_out(path, held):
     held(path)
     for side in side_files(str(path))[::-1]:
@@ -309,6 +316,7 @@ def test_two_files_lie_beside_a_database(con, path):
 
 @pytest.mark.parametrize("fate", ["deleted", "moved", "replaced", "folder made anew"])
 @pytest.mark.parametrize("in_block", [False, True])
+@needs_to_move_open_files
 def test_no_write_to_a_file_that_is_gone_is_acknowledged(tmp_path, fate, in_block):
     (folder := tmp_path / "data").mkdir()
     with tachiomdb.connect(path := folder / "a.db") as con:
@@ -327,12 +335,14 @@ def test_no_write_to_a_file_that_is_gone_is_acknowledged(tmp_path, fate, in_bloc
         assert len(con) == 0
 
 
+@needs_to_move_open_files
 def test_a_file_made_in_place_of_one_that_this_process_has_open_is_refused(con, path):
     path.unlink()
     with pytest.raises(OperationalError, match="has replaced a database that is still open"):
         tachiomdb.connect(path)
 
 
+@pytest.mark.skipif(not hasattr(os, "chown"), reason="needs owners and modes")
 def test_lock_files_take_the_databases_owner_and_permissions(path):
     tachiomdb.connect(path).close()
     for side in side_files(str(path)):

@@ -6,6 +6,7 @@ import os
 import lmdb
 import numpy as np
 import pytest
+from platforms import assert_mode
 
 import tachiomdb
 from tachiomdb import DatabaseError, OperationalError, ProgrammingError
@@ -64,7 +65,7 @@ def test_an_empty_file_becomes_a_database_and_stays_private(path):
     path.touch(0o600)
     with tachiomdb.connect(path) as con:
         con.insert("a", EYE)
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert_mode(path, 0o600)
 
 
 def test_a_readonly_connection_does_not_write(con, path):

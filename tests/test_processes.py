@@ -1,7 +1,6 @@
 """Several processes: at once, killed, and forked."""
 
 import multiprocessing
-import os
 import subprocess
 import sys
 import time
@@ -10,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import Language, eventually
+from platforms import needs_fork
 
 import tachiomdb
 from tachiomdb import BusyError, ProgrammingError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 SPAWN = multiprocessing.get_context("spawn")
 EYE = np.eye(4, dtype=np.float32)
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import as_truth, eventually, recall
+from platforms import needs_symlinks
 
 import tachiomdb
 from tachiomdb import BusyError, ClosedError, OperationalError, ProgrammingError
@@ -124,6 +125,7 @@ def test_a_transaction_belongs_to_its_task(con):
     assert [document.id for document in con.scan()] == ["mine", "later"]
 
 
+@needs_symlinks
 def test_connections_by_different_paths_share_the_file(con, path, tmp_path, monkeypatch):
     (tmp_path / "link.tdb").symlink_to(path)
     monkeypatch.chdir(tmp_path)
