@@ -5,18 +5,19 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Self, get_args
+from typing import NamedTuple, Self, get_args
 
 from tachiomdb.cursor import Cursor
 from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine import reading
+from tachiomdb.engine.collection import drop_collection, open_collection
 from tachiomdb.engine.maintenance.report import read_stats
 from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.maintenance.upkeep import Upkeep
 from tachiomdb.engine.offline import checking
 from tachiomdb.engine.offline.backup import backup
-from tachiomdb.engine.parts.codecs import Codec, codec_of
+from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.transactions import Transactions
@@ -25,7 +26,7 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
-from tachiomdb.storage import migrations
+from tachiomdb.storage import catalogue, migrations
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.creating import create_if_missing, create_private
 from tachiomdb.types import (
@@ -55,6 +56,7 @@ PathLike = str | os.PathLike[str]
 def connect(
     path: PathLike,
     *,
+    collection: str | None = None,
     readonly: bool = False,
     vectors: StoredAs | None = None,
     model: PathLike | Encoder | ModelInfo | None = None,
@@ -63,37 +65,47 @@ def connect(
 ) -> "Connection":
     """Open a database file, creating it unless `readonly`. ":memory:" is gone once closed.
 
-    `vectors` is how a new file stores them: "compact" (the default), "int8" or "float16". `model` encodes
-    text: a name or folder, which the file records, or an `Encoder`. With
-    `maintenance="manual"`, training and merging wait for `maintain()`. `timeout` is how many
-    seconds to wait for a lock before `BusyError`.
+    `collection` names one of the file's collections, which is created likewise. `vectors` is how a
+    new one stores them: "compact" (the default), "int8" or "float16". `model` encodes text: a name
+    or folder, which the collection records, or an `Encoder`. With `maintenance="manual"`, training
+    and merging wait for `maintain()`. `timeout` is the seconds to wait for a lock.
     """
     name = scalars.check_path(path)
-    if vectors is not None:
-        scalars.check_choice("vectors", vectors, get_args(StoredAs))
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
-    timeout = scalars.check_timeout(timeout)
-    encoding = Encoding(model, name, readonly)
+    timeout, wanted = scalars.check_timeout(timeout), _wanted(collection, vectors, model)
     access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
+    if not readonly and not os.path.exists(name):
+        wanted.encoding.load_if_named()
+    default_type = (vectors or "compact") if collection is None else None
     if access is Access.PRIVATE:
-        name = create_private(vectors or "compact")
+        name = create_private(default_type)
     elif not readonly:
-        create_if_missing(name, vectors or "compact", timeout)
+        create_if_missing(name, default_type, timeout)
     lease = Lease()
     try:
         lease.open(name, timeout, access)
         transactions = Transactions(lease, readonly, timeout)
         upkeep = Upkeep(transactions, in_background=maintenance == "background")
-        head = transactions.read(lambda snapshot: snapshot.head)
-        if vectors not in (None, head.vectors):
-            raise ProgrammingError(f"{name!r} stores vectors as {head.vectors}, not {vectors}")
         if transactions.may_write and transactions.read(lambda s: migrations.is_due(s.txn)):
             transactions.write(lambda writer: migrations.migrate(writer.txn))
-        encoding.attach(transactions)
-        return Connection(transactions, upkeep, codec_of(head), encoding)
+        return Connection(transactions, upkeep, wanted)
     except BaseException:
         lease.release()
         raise
+
+
+class _Wanted(NamedTuple):
+    """A collection, as a caller asks for it."""
+
+    name: str | None
+    vectors: StoredAs | None
+    encoding: Encoding
+
+
+def _wanted(name: str | None, vectors: StoredAs | None, model: object) -> _Wanted:
+    if vectors is not None:
+        scalars.check_choice("vectors", vectors, get_args(StoredAs))
+    return _Wanted(scalars.check_collection(name), vectors, Encoding(model))
 
 
 def _discard(transactions: Transactions, upkeep: Upkeep) -> None:
@@ -112,12 +124,56 @@ class Connection:
     """Made by `connect`. Threads may share it. Outside a transaction each write commits durably."""
 
     def __init__(
-        self, transactions: Transactions, upkeep: Upkeep, codec: Codec, encoding: Encoding
+        self,
+        transactions: Transactions,
+        upkeep: Upkeep,
+        wanted: _Wanted,
+        parent: "Connection | None" = None,
     ) -> None:
-        self._transactions, self._upkeep = transactions, upkeep
-        self._codec, self._encoding = codec, encoding
-        private = transactions.database.claim.private
-        weakref.finalize(self, _discard, transactions, upkeep).atexit = private
+        name, vectors, self._encoding = wanted
+        self._collection = open_collection(
+            transactions, name, vectors, self._encoding.load_if_named
+        )
+        self._codec = codec_of(self._collection.read(lambda snapshot: snapshot.head))
+        self._encoding.attach(self._collection)
+        self._upkeep, self._parent = upkeep, parent  # held, so that it is not closed as garbage
+        if parent is None:
+            private = transactions.database.claim.private
+            weakref.finalize(self, _discard, transactions, upkeep).atexit = private
+
+    @property
+    def _transactions(self) -> Transactions:
+        return self._collection.transactions
+
+    @property
+    def _prefix(self) -> bytes:
+        self._transactions.check_open()
+        return self._collection.prefix
+
+    # Collections
+
+    def collection(
+        self,
+        name: str | None,
+        *,
+        vectors: StoredAs | None = None,
+        model: PathLike | Encoder | ModelInfo | None = None,
+    ) -> "Connection":
+        """Another collection of the file, created if need be; None is the default one.
+
+        It shares this connection's transactions and snapshots, and closes with it.
+        """
+        return Connection(self._transactions, self._upkeep, _wanted(name, vectors, model), self)
+
+    def collections(self) -> list[str]:
+        """The names of the file's named collections, sorted."""
+        return list(self._transactions.read(lambda snapshot: catalogue.named(snapshot.txn)))
+
+    def drop_collection(self, name: str) -> None:
+        """Delete a named collection, with all its documents."""
+        if scalars.check_collection(name) is None:
+            raise ProgrammingError("the default collection cannot be dropped: delete its documents")
+        self._transactions.write(partial(drop_collection, name))
 
     # Writing
 
@@ -158,11 +214,11 @@ class Connection:
 
     def insert_many(self, docs: Iterable[Document]) -> None:
         """Insert all of the documents or none."""
-        self._transactions.insert(self._prepared(docs), replace=False)
+        self._collection.insert(self._prepared(docs), replace=False)
 
     def upsert_many(self, docs: Iterable[Document]) -> None:
         """Upsert all of the documents or none."""
-        self._transactions.insert(self._prepared(docs), replace=True)
+        self._collection.insert(self._prepared(docs), replace=True)
 
     def load(self, docs: Iterable[Document], *, progress: Progress | None = None) -> int:
         """Upsert any number of documents in bounded memory, and index them; return how many.
@@ -171,20 +227,20 @@ class Connection:
         """
         total = len(docs) if isinstance(docs, Sized) else None
         prepared = self._prepared(docs)
-        return self._upkeep.load(prepared, total, scalars.check_progress(progress))
+        return self._upkeep.load(self._prefix, prepared, total, scalars.check_progress(progress))
 
     def update(self, id: Id, *, metadata: Metadata | None) -> None:
         """Replace a document's metadata. An unknown id raises `IntegrityError`."""
         document_id = scalars.check_id(id)
         checked = check_metadata(metadata, document_id)
-        self._transactions.write(lambda writer: writer.update(document_id, checked))
+        self._collection.write(lambda writer: writer.update(document_id, checked))
 
     def delete(self, ids: Id | Iterable[Id] | None = None, *, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and match the filter; return how many."""
         scope = requests.check_scope(ids, where)
         if scope.where is None and (ids is None or where is not None):
             raise DataError("delete needs the ids of the documents, or a where that is not empty")
-        return self._transactions.write(lambda writer: writer.delete(scope))
+        return self._collection.write(lambda writer: writer.delete(scope))
 
     def add(
         self,
@@ -210,25 +266,25 @@ class Connection:
     def get(self, id: Id) -> Document | None:
         """The document, with its vectors as stored, or None."""
         document_id = scalars.check_id(id)
-        return self._transactions.read(lambda snapshot: reading.get(snapshot, document_id))
+        return self._collection.read(lambda snapshot: reading.get(snapshot, document_id))
 
     def __contains__(self, id: Id) -> bool:
         document_id = scalars.check_id(id)
-        return self._transactions.read(lambda snapshot: snapshot.contains(document_id))
+        return self._collection.read(lambda snapshot: snapshot.contains(document_id))
 
     def __len__(self) -> int:
-        return self._transactions.read(lambda snapshot: snapshot.head.documents)
+        return self._collection.read(lambda snapshot: snapshot.head.documents)
 
     def __bool__(self) -> bool:
         return True  # not by its length: an empty database is still a connection
 
     def count(self, where: Where | None = None) -> int:
         """How many documents match a filter."""
-        return self._transactions.read(partial(selection.count, where=check_where(where)))
+        return self._collection.read(partial(selection.count, where=check_where(where)))
 
     def cursor(self) -> Cursor:
         self._transactions.check_open()
-        return Cursor(self, self._transactions, self._encoding)
+        return Cursor(self, self._collection, self._encoding)
 
     def search(
         self,
@@ -243,7 +299,7 @@ class Connection:
         settings: SearchSettings | None = None,
     ) -> Cursor:
         """`Cursor.search` on a new cursor."""
-        return Cursor(self, self._transactions, self._encoding).search(
+        return Cursor(self, self._collection, self._encoding).search(
             query,
             k,
             where=where,
@@ -276,14 +332,14 @@ class Connection:
         given = requests.each_query(queries)
         shared, own = requests.check_scopes(ids, where, len(given))
         checked = self._encoding.queries(given, [f"query {n}" for n in range(len(given))])
-        return self._transactions.read(
+        return self._collection.read(
             lambda snapshot: pipeline.search_many(snapshot, checked, shared, own, request, threads)
         )
 
     def explain(self, query: ArrayLike, id: Id) -> list[Match]:
         """Each query token's best row of a document. The scores add up to the document's."""
         document_id, vectors = scalars.check_id(id), self._encoding.query(query)
-        document, matches = self._transactions.read(
+        document, matches = self._collection.read(
             lambda s: pipeline.explain(s, vectors, document_id)
         )
         places = self._encoding.spans(document)
@@ -299,11 +355,11 @@ class Connection:
         return self.cursor().scan(where, ids=ids)
 
     def stats(self) -> Stats:
-        return self._transactions.read(partial(read_stats, self._transactions.database))
+        return self._collection.read(partial(read_stats, self._transactions.database))
 
     def model_info(self) -> ModelInfo | None:
         """What the database records of the encoder that made its vectors, if anything."""
-        return self._transactions.read(lambda snapshot: snapshot.model())
+        return self._collection.read(lambda snapshot: snapshot.model())
 
     # Transactions
 
@@ -334,14 +390,19 @@ class Connection:
 
     def maintain(self, *, progress: Progress | None = None) -> None:
         """Do the training, indexing and merging that is due."""
-        self._upkeep.run("maintain", Maintenance.catch_up, scalars.check_progress(progress))
+        self._upkeep.run(
+            "maintain", self._prefix, Maintenance.catch_up, scalars.check_progress(progress)
+        )
 
     def recluster(self, *, progress: Progress | None = None) -> None:
         """Train new centroids now, and return once every document is indexed under them."""
-        self._upkeep.run("recluster", Maintenance.recluster, scalars.check_progress(progress))
+        self._upkeep.run(
+            "recluster", self._prefix, Maintenance.recluster, scalars.check_progress(progress)
+        )
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify the whole file, and raise `DatabaseError` if it is damaged."""
+        self._transactions.check_open()
         self._upkeep.read_whole("check", checking.check, scalars.check_progress(progress))
 
     def backup(
@@ -353,13 +414,18 @@ class Connection:
         """
         target, replace = scalars.check_path(path), scalars.check_flag("overwrite", overwrite)
         work = partial(backup, target, replace)
+        self._transactions.check_open()
         self._upkeep.read_whole("backup", work, scalars.check_progress(progress))
 
     def close(self, wait: bool = True) -> None:
         """Let background maintenance go on for up to `timeout` or, without `wait`, abandon it.
 
-        An open transaction is rolled back, and raises `ProgrammingError`.
+        An open transaction is rolled back, and raises `ProgrammingError`. A connection that
+        `collection` made closes only itself, and leaves the transaction to the one that made it.
         """
+        if self._parent is not None:
+            self._collection.closed = True
+            return
 
         def wind_down() -> bool:
             unfinished = self._transactions.close()

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any, Self
 
 from tachiomdb.encoding import Encoding
+from tachiomdb.engine.collection import Collection
 from tachiomdb.engine.search import selection
 from tachiomdb.engine.search.pipeline import search
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.engine.search.semantic import Stopwatch
-from tachiomdb.engine.transactions import Transactions
 from tachiomdb.errors import ClosedError, ProgrammingError
 from tachiomdb.types import ArrayLike, Document, Hit, Id, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope
@@ -31,10 +31,10 @@ _HIT_COLUMNS, _DOCUMENT_COLUMNS = _describe(Hit._fields), _describe(Document._fi
 class _Scan:
     """Not a generator, so that a failed read can be tried again instead of ending the scan."""
 
-    def __init__(self, transactions: Transactions, scope: Scope) -> None:
-        self._transactions, self._where = transactions, scope.where
+    def __init__(self, collection: Collection, scope: Scope) -> None:
+        self._collection, self._where = collection, scope.where
         self._ids = None if scope.ids is None else set(scope.ids)
-        self._rows = transactions.read(partial(selection.rows_of, scope=scope))
+        self._rows = collection.read(partial(selection.rows_of, scope=scope))
         self._batch: list[Document] = []
 
     def __iter__(self) -> Self:
@@ -45,7 +45,7 @@ class _Scan:
             work = partial(selection.scan, rows=self._rows[:_SCAN_BATCH], where=self._where)
             # After a rollback, a row may be another document's.
             found = [
-                d for d in self._transactions.read(work) if self._ids is None or d.id in self._ids
+                d for d in self._collection.read(work) if self._ids is None or d.id in self._ids
             ]
             self._batch, self._rows = found[::-1], self._rows[_SCAN_BATCH:]
         if not self._batch:
@@ -56,12 +56,12 @@ class _Scan:
 class Cursor:
     """Its rows are `Hit`s after `search` and `Document`s after `scan`. One thread at a time."""
 
-    def __init__(self, connection: Any, transactions: Transactions, encoding: Encoding) -> None:
+    def __init__(self, connection: Any, collection: Collection, encoding: Encoding) -> None:
         self.connection = connection
         self.arraysize = 1
         self.description: Description | None = None
         self.rowcount = -1  # the number of hits; -1 for a scan
-        self._transactions, self._encoding = transactions, encoding
+        self._collection, self._encoding = collection, encoding
         self._laps: list[tuple[str, float, int]] = []
         self._rows: Iterator[Any] | None = None
         self._closed = False
@@ -89,7 +89,7 @@ class Cursor:
             check_scope(ids, where),
         )
         vectors, watch = self._encoding.query(query), Stopwatch()
-        hits = self._transactions.read(
+        hits = self._collection.read(
             lambda snapshot: search(snapshot, vectors, scope, request, watch)
         )
         self._rows, self.rowcount, self.description = iter(hits), len(hits), _HIT_COLUMNS
@@ -108,7 +108,7 @@ class Cursor:
     def scan(self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None) -> Self:
         """Read the documents that match now, in insertion order and without their vectors."""
         self._reset()
-        self._rows = _Scan(self._transactions, check_scope(ids, where))
+        self._rows = _Scan(self._collection, check_scope(ids, where))
         self.description = _DOCUMENT_COLUMNS
         return self
 
@@ -141,7 +141,7 @@ class Cursor:
     def _check_open(self) -> None:
         if self._closed:
             raise ClosedError("the cursor is closed")
-        self._transactions.check_open()
+        self._collection.transactions.check_open()
 
     def _reset(self) -> None:
         self._check_open()

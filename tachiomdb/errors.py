@@ -36,6 +36,10 @@ class ProgrammingError(DatabaseError):
     """A call was made where it is not allowed, such as `load` inside a transaction."""
 
 
+class DroppedError(ProgrammingError):
+    """A connection's collection is gone. Callers see it as the `ProgrammingError` that it is."""
+
+
 class ClosedError(InterfaceError, ProgrammingError):
     """A connection or cursor was used after it was closed."""
 

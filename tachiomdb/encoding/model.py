@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tachiomdb.encoders import pretrained, sketches
 from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.encoding import identity
-from tachiomdb.engine.transactions import Transactions
+from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError, OperationalError, ProgrammingError
 from tachiomdb.types import ModelInfo
 from tachiomdb.validation.models import check_model_info, check_model_name
@@ -37,9 +37,9 @@ def _probing() -> Iterator[None]:
 class Model:
     """A model that the file records by name is loaded only when there is text to encode."""
 
-    _transactions: Transactions
+    _collection: Collection
 
-    def __init__(self, model: Any, path: str, readonly: bool) -> None:
+    def __init__(self, model: Any) -> None:
         self.loaded: Encoder | None = None
         self._info: ModelInfo | None = None  # what is known of this connection's model
         self._is_named = isinstance(model, str | os.PathLike) and bool(os.fspath(model))
@@ -48,8 +48,6 @@ class Model:
         if self._is_named:
             name = check_model_name(pretrained.full_name(os.fspath(model)))
             self._info = ModelInfo(name, loadable=True)
-            if not readonly and not os.path.exists(path):
-                self._load(None)  # before the file is made, so that a wrong name leaves nothing
         elif isinstance(model, ModelInfo):
             self._info = check_model_info(model)
         elif isinstance(model, Encoder):
@@ -61,6 +59,11 @@ class Model:
                 "model must be a name, a folder, a ModelInfo, or an object with encode_documents "
                 f"and encode_queries, not {show(model)}"
             )
+
+    def load_if_named(self) -> None:
+        """Before a file or collection is made, so that a wrong name leaves nothing."""
+        if self._is_named:
+            self._load(None)
 
     def _adopt(self, encoder: Encoder) -> None:
         name = getattr(encoder, "name", None)
@@ -88,20 +91,20 @@ class Model:
             return self.loaded
 
     def _state(self) -> _State:
-        return self._transactions.read(lambda s: _State(s.model(), s.head.documents > 0))
+        return self._collection.read(lambda s: _State(s.model(), s.head.documents > 0))
 
-    def attach(self, transactions: Transactions) -> None:
+    def attach(self, collection: Collection) -> None:
         """Agree with the file on the model, and record what the file does not yet know of it."""
-        self._transactions = transactions
+        self._collection = collection
         if self._info is None:
             return
         recorded = (state := self._state()).recorded
         is_complete = recorded and recorded.loadable and identity.has_output(recorded)
-        if self._is_named and transactions.may_write and not is_complete:
+        if self._is_named and collection.transactions.may_write and not is_complete:
             self._load(recorded)
         self._agree(state)
-        if transactions.may_write and (better := self._better_record(recorded)):
-            transactions.write(lambda writer: writer.record_model(better, recorded))
+        if collection.transactions.may_write and (better := self._better_record(recorded)):
+            collection.write(lambda writer: writer.record_model(better, recorded))
             self._agree(self._state())  # another connection may have been first
 
     def _better_record(self, recorded: ModelInfo | None) -> ModelInfo | None:
@@ -130,7 +133,7 @@ class Model:
                 sample = identity.probe(self.loaded, sketches.SAMPLE_PROBE, is_query=False)[-1]
             identity.check_same(recorded, ModelInfo(None, sample=sample.tolist()))
         elif has_documents:
-            documents = self._transactions.read(identity.stored_texts)
+            documents = self._collection.read(identity.stored_texts)
             identity.check_reproduces(self.loaded, documents, recorded)
 
     def _agree(self, state: _State) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tachiomdb.encoders.encoder import Encoder, encode_windows, spans
 from tachiomdb.encoding.model import Model
-from tachiomdb.engine.transactions import Transactions
+from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
 from tachiomdb.types import ArrayLike, Document, Encoded
 from tachiomdb.validation.documents import check_document, check_record, each_document
@@ -29,11 +29,14 @@ def _joined(document: Document, windows: list[Encoded]) -> Document:
 class Encoding:
     """Gives vectors to documents and queries that have only text, with a connection's model."""
 
-    def __init__(self, model: Any, path: str, readonly: bool) -> None:
-        self._model = Model(model, path, readonly)
+    def __init__(self, model: Any) -> None:
+        self._model = Model(model)
 
-    def attach(self, transactions: Transactions) -> None:
-        self._model.attach(transactions)
+    def load_if_named(self) -> None:
+        self._model.load_if_named()
+
+    def attach(self, collection: Collection) -> None:
+        self._model.attach(collection)
 
     def available(self) -> bool:
         return self._model.available()

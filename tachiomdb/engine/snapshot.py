@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.shelf import Shelf
 from tachiomdb.engine.parts.slab import Slab
 from tachiomdb.engine.workspace import Workspaces
-from tachiomdb.storage import liveness, records
+from tachiomdb.errors import DroppedError
+from tachiomdb.storage import catalogue, liveness, records
 from tachiomdb.storage.copies import CopyAddresses, copy_address, read_value
 from tachiomdb.storage.fields import Run, field_code, read_stamp
 from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo, SlabInfo, read_model
@@ -53,16 +54,23 @@ class Searchable:
 
 
 class Caches:
-    """Shared by a process's connections to one file. Racing threads at worst repeat some work."""
+    """Shared by a process's connections to a collection. Racing threads at worst repeat work."""
 
-    def __init__(self) -> None:
+    def __init__(self, workspaces: Workspaces | None = None) -> None:
+        self._named: dict[bytes, Caches] = {}  # the default collection's hold the others'
         self.latest: Searchable | None = None
         self.parts: dict[tuple[type, int], Any] = {}
-        self.workspaces = Workspaces()
+        self.workspaces = workspaces or Workspaces()
         # A field's runs by block, each with the last version in which it was current.
         self.runs_of: Callable[[str], dict[int, tuple[int | None, Run]]]
         self.runs_of = lru_cache(_CACHED_FIELDS)(lambda field: {})
         self._manifest = b"", Manifest()
+
+    def within(self, prefix: bytes) -> "Caches":
+        return self._named.get(prefix) or self._named.setdefault(prefix, Caches(self.workspaces))
+
+    def forget(self, prefix: bytes) -> None:
+        self._named.pop(prefix, None)
 
     def manifest(self, stored: bytes) -> Manifest:
         """Parts that a new one no longer names are forgotten."""
@@ -75,42 +83,70 @@ class Caches:
         return manifest
 
 
+def read_within(read: Read, prefix: bytes) -> Read:
+    return lambda work: read(lambda snapshot: work(snapshot.within(prefix)))
+
+
 @lru_cache(8)
 def _empty_shelf(dimension: int) -> Shelf:
     return Shelf(Head("compact", dimension), None, [])
 
 
 class Snapshot:
-    """A transaction's state. In a write transaction it lasts until the next write.
+    """A collection as a transaction sees it. In a write transaction it lasts until the next write.
 
-    The snapshots of one write transaction share `began`, which notes the head as it was at first.
+    The snapshots of one write transaction share `began`, which notes each head as it was at first.
     """
 
-    __slots__ = ("_began", "_head", "_own_parts", "_searchable", "caches", "txn")
+    __slots__ = (
+        "_began",
+        "_head",
+        "_named",
+        "_own_parts",
+        "_prefix",
+        "_searchable",
+        "caches",
+        "txn",
+    )
 
     def __init__(
         self, txn: Transaction, caches: Caches, began: dict[bytes, Committed] | None = None
     ) -> None:
         self.txn, self.caches, self._began = txn, caches, began
+        self._prefix = catalogue.DEFAULT
+        self._named: dict[bytes, Any] = {}
         self._head: Head | None = None
         self._searchable: Searchable | None = None
         self._own_parts: dict[tuple[type, int], Any] = {}
+
+    def within(self, prefix: bytes) -> Self:
+        """From the default collection's snapshot, another collection's."""
+        if prefix == catalogue.DEFAULT:
+            return self
+        if (named := self._named.get(prefix)) is None:
+            if not catalogue.exists(self.txn, prefix):
+                self.caches.forget(prefix)
+                raise DroppedError("the collection was dropped, or its creation was rolled back")
+            txn, caches = catalogue.Within(self.txn, prefix), self.caches.within(prefix)
+            named = type(self)(txn, caches, self._began)
+            named._prefix, self._named[prefix] = prefix, named
+        return named
 
     @property
     def head(self) -> Head:
         if self._head is None:
             self._head = head = Head.read(self.txn)
             if self._began is not None:
-                self._began.setdefault(b"", Committed(head.next_row, head.next_part))
+                self._began.setdefault(self._prefix, Committed(head.next_row, head.next_part))
         return self._head
 
     @property
     def committed(self) -> Committed:
-        return _ALL if self._began is None or not self.head else self._began[b""]
+        return _ALL if self._began is None or not self.head else self._began[self._prefix]
 
     def forget_addresses(self) -> None:
         """As its transaction moves to another map than the one that the shared caches are of."""
-        self.caches, self._searchable = Caches(), None
+        self.caches, self._searchable, self._named = Caches(), None, {}
 
     def manifest(self) -> Manifest:
         return self.caches.manifest(Manifest.stored(self.txn))
@@ -185,6 +221,7 @@ class Snapshot:
         """This state, for several threads to search at once."""
         shared = Snapshot(SharedTransaction(self.txn), self.caches, self._began)
         shared._head, shared._searchable = self.head, self.searchable()
+        shared._prefix = self._prefix
         return shared
 
     def _plan(self, manifest: Manifest, infos: tuple[SegmentInfo, ...]) -> Plan:

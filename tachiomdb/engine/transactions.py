@@ -37,7 +37,7 @@ class Transactions:
         """Whoever closes it then releases the lease."""
         self.lease, self._database, self.closed = lease, lease.database, False
         self._readonly, self.timeout = readonly, timeout
-        self.after_commit: Callable[[], None] = lambda: None
+        self.after_commit: Callable[[list[bytes]], None] = lambda collections: None
         self._sessions: dict[tuple[threading.Thread, Any], Session] = {}
         self._lost_one = False  # a caller has ended with a transaction open, and nobody knows yet
 
@@ -124,26 +124,23 @@ class Transactions:
         if session := self._check_writable():
             return session.write(work)
 
-        def work_and_seal(writer: Writer) -> Result:
+        def work_and_seal(writer: Writer) -> tuple[Result, list[bytes]]:
             self.check_open()
-            result = work(writer)
-            writer.seal_if_due()
-            return result
+            return work(writer), writer.seal_long_tails()
 
-        result = commit_once(self._database, work_and_seal, self.waiting())
-        self.after_commit()
+        result, collections = commit_once(self._database, work_and_seal, self.waiting())
+        self.after_commit(collections)
         return result
 
-    def insert(self, documents: Iterable[Prepared], replace: bool) -> None:
-        """The documents are drawn first, so that no caller's code runs under the write lock."""
+    def draw(self, documents: Iterable[Prepared]) -> list[Prepared]:
+        """Before writing them, so that no caller's code runs under the write lock."""
         session = self._check_writable()
         try:
-            prepared = list(documents)
+            return list(documents)
         except KeyboardInterrupt:
             if session is not None:
                 session.end()
             raise
-        self.write(lambda writer: writer.insert(prepared, replace))
 
     # Transactions and snapshots
 
@@ -173,8 +170,7 @@ class Transactions:
         self.check_open()
         if session.savepoints or gate.in_call(session.database):
             raise ProgrammingError("cannot commit while a nested block or a call is unfinished")
-        session.commit(Writer.seal_if_due)
-        self.after_commit()
+        self.after_commit(session.commit(Writer.seal_long_tails))
 
     def _end(self, session: Session) -> None:
         session.end()

@@ -15,7 +15,7 @@ from tachiomdb.engine.snapshot import Caches, Committed, Snapshot
 from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.storage import records
+from tachiomdb.storage import catalogue, records
 from tachiomdb.storage.copies import copy_address, drop_copies, read_value, write_value
 from tachiomdb.storage.fields import Entries, entries_of
 from tachiomdb.storage.manifest import Replacement, write_model
@@ -69,10 +69,11 @@ class Writer(Snapshot):
         return np.array(list(map(copy_address, values)))
 
     def apply(self, work: Callable[["Writer"], Result]) -> Result:
-        """Run `work`, and store its changes to the head."""
+        """Run `work`, and store its changes to the heads."""
         result = work(self)
-        if self._head is not None:
-            self._head.write(self.txn)
+        for writer in (self, *self._named.values()):
+            if writer._head is not None:
+                writer._head.write(writer.txn)
         return result
 
     def insert(self, documents: Sequence[Prepared], replace: bool, in_bulk: bool = False) -> None:
@@ -163,10 +164,13 @@ class Writer(Snapshot):
         self.head.mark_sealed()
         self._unwritten.clear()
 
-    def seal_if_due(self) -> None:
-        """Index a long tail onto the existing centroids."""
-        if self.head.unsealed_tokens >= limits.SEAL_TOKENS and self.manifest().generations:
-            self._seal(indexed=True)
+    def seal_long_tails(self) -> list[bytes]:
+        """Index them onto the existing centroids. Returns the collections that it has used."""
+        used = [prefix for prefix in self._began or () if catalogue.exists(self.txn, prefix)]
+        for writer in map(self.within, used):
+            if writer.head.unsealed_tokens >= limits.SEAL_TOKENS and writer.manifest().generations:
+                writer._seal(indexed=True)
+        return used
 
     def drop_index(self) -> None:
         """For a collection that has become small. Its copies are first made to need no codes."""

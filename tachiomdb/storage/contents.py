@@ -1,4 +1,4 @@
-"""The file's values as a whole: walking, counting and copying them."""
+"""A collection's values as a whole: walking, counting and copying them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -50,6 +50,8 @@ class Walk:
         while self._next is not None:
             first, self._next = self._next, None
             for key, value in txn.items_from(first):
+                if key[:1] == keys.NAMED:  # the default collection ends here
+                    return
                 if key[:1] not in keys.KINDS:
                     raise Damage(f"key {key.hex()} is of no known kind")
                 if (skip_to := self._after_unwanted(key)) is not None:

@@ -5,19 +5,21 @@ import shutil
 import tempfile
 
 from tachiomdb.guards import waiting_up_to
-from tachiomdb.storage import drafts, files
+from tachiomdb.storage import catalogue, drafts, files
 from tachiomdb.storage.claim import GRACE
 from tachiomdb.storage.drafts import Draft
-from tachiomdb.storage.manifest import Head, Manifest
+from tachiomdb.storage.manifest import Head
 from tachiomdb.types import StoredAs
 
 
-def create_if_missing(path: str, stored_as: StoredAs, timeout: float) -> None:
+def create_if_missing(path: str, stored_as: StoredAs | None, timeout: float) -> None:
+    """Without `stored_as`, the default collection's type is chosen when it is first opened."""
+
     def fill() -> None:
         if files.is_blank(path):  # another process may have come first
             files.check_creatable(path)
-            Head(stored_as).write(draft.txn)
-            Manifest().write(draft.txn)
+            head = Head(stored_as or "compact", is_chosen=stored_as is not None)
+            catalogue.write_empty(draft.txn, head)
             draft.publish()
 
     drafts.sweep(path := os.path.realpath(path))
@@ -26,7 +28,7 @@ def create_if_missing(path: str, stored_as: StoredAs, timeout: float) -> None:
         draft.write(fill, 0, waiting_up_to(max(timeout, GRACE), "its creation"))
 
 
-def create_private(stored_as: StoredAs) -> str:
+def create_private(stored_as: StoredAs | None) -> str:
     """A database in a temporary folder of its own, to open with `Access.PRIVATE`."""
     folder = tempfile.mkdtemp(prefix="tachiomdb-")
     try:

@@ -5,6 +5,9 @@ import hashlib
 from tachiomdb.types import Id
 
 FORMAT = b"F"
+NAME = b"G"  # + name: the prefix of that collection's keys
+NAMED = b"c"  # + eight bytes, which complete such a prefix, + any of the keys below
+
 HEAD = b"H"
 ID = b"I"  # + id: its row
 STAMP = b"J"  # + block + field: the count and checksum of those entries
@@ -12,7 +15,7 @@ ENTRY = b"K"  # + block + field + term + place: a row's value of a metadata fiel
 LIVE = b"L"  # + chunk number: a piece of the bitmap of live rows
 MANIFEST = b"M"
 MODEL = b"N"  # the text encoder, if there is one
-PART = b"P"  # + part number + array name + chunk number: a generation's or segment's array
+PART = b"P"  # + part number + array name + chunk number: a generation's, segment's or slab's array
 RECORD = b"R"  # + row: id, token count, text and metadata
 COPY = b"V"  # + row: the stored copy of the vectors, and the token ids
 KINDS = frozenset([HEAD, ID, STAMP, ENTRY, LIVE, MANIFEST, MODEL, PART, RECORD, COPY])
@@ -30,6 +33,10 @@ def number_in(key: bytes) -> int:
 
 def chunk(part: int, name: str, number: int) -> bytes:
     return numbered(numbered(PART, part) + name.encode() + b"\0", number)
+
+
+def of_collection(name: str) -> bytes:
+    return NAME + name.encode()
 
 
 def of_id(document_id: Id) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 from tachiomdb.errors import DataError
 from tachiomdb.types import Id, Progress, silent
 
+MAX_COLLECTION_NAME = 120  # characters, which fit a key of LMDB in any script
 MAX_ID_LENGTH = 1 << 16
 MAX_INTEGER_BITS = 4096
 MAX_TEXT = 1 << 28  # characters of text, and of metadata
@@ -86,3 +87,11 @@ def check_path(path: Any) -> str:
     if not name or "\0" in name:
         raise DataError(f"expected the path of a file, not {show(path)}")
     return name
+
+
+def check_collection(name: Any) -> str | None:
+    if name is None:
+        return None
+    if not isinstance(name, str) or not name:
+        raise DataError(f"a collection's name must be a str that is not empty, not {show(name)}")
+    return check_string(name, "a collection's name", MAX_COLLECTION_NAME)

@@ -4,6 +4,7 @@ import atexit
 import logging
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
@@ -11,6 +12,7 @@ from tachiomdb.engine import gate
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.maintenance.runner import Maintenance, first_leftover, tasks_due
 from tachiomdb.engine.registry import Lease
+from tachiomdb.errors import DroppedError
 from tachiomdb.guards import Waiting
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage.locks import Turn
@@ -33,17 +35,18 @@ class Background:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._thread: threading.Thread | None = None
-        self._woken = self._abandoned = False
+        self._due: set[bytes] = set()  # the collections to look at
+        self._abandoned = False
         self._closing = threading.Event()
         self._timeout, self._deadline = 0.0, float("inf")
         _all.add(self)
 
-    def wake(self) -> None:
+    def wake(self, collections: list[bytes]) -> None:
         """Have the thread look at what is due. It never fails the commit that came before."""
-        gate.alone(self, self._wake)
+        gate.alone(self, partial(self._wake, collections))
 
-    def _wake(self) -> None:
-        self._woken = True
+    def _wake(self, collections: list[bytes]) -> None:
+        self._due.update(collections)
         if self._thread is None or not self._thread.is_alive():
             self._thread = threading.Thread(target=self._run, name="tachiomdb", daemon=True)
             try:
@@ -66,9 +69,9 @@ class Background:
         if not self.database.inherited:
             self._closing.set()
 
-    def _take_wake_up(self, may_end: bool) -> bool | None:
-        """Whether a commit has woken it since the last look, or None if the thread is to end."""
-        woken, self._woken = self._woken, False
+    def _take_wake_up(self, may_end: bool) -> set[bytes] | None:
+        """The collections written since the last look, or None if the thread is to end."""
+        woken, self._due = self._due, set()
         if may_end and not woken:
             self._thread = None
             return None
@@ -86,13 +89,13 @@ class Background:
                 if not woken:
                     continue
                 try:
-                    self._work()
+                    self._work_on_each(woken)
                     self.database.maintenance_error, retry = None, _RETRY
                 except Exception as error:
                     if not isinstance(error, _GiveWay):
                         self._record(error)
                         retry = min(2 * retry, _LONGEST_RETRY)
-                    self._woken = not closing
+                    gate.alone(self, partial(self._wake, [] if closing else list(woken)))
                     self._closing.wait(retry)
                 idle_since = time.monotonic()
         finally:
@@ -118,13 +121,26 @@ class Background:
 
         return waiting
 
-    def _work(self) -> None:
-        database = self.database
-        if not database.read(tasks_due) and database.read(first_leftover) is None:
-            return
-        lease = Lease()
+    def _work_on_each(self, collections: set[bytes]) -> None:
+        """One that fails does not hold up the others."""
+        failures = []
+        for prefix in collections:
+            try:
+                with suppress(DroppedError):
+                    self._work(prefix)
+            except _GiveWay:
+                raise
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _work(self, prefix: bytes) -> None:
+        database, lease = self.database, Lease()
         workers = Workers(max(1, available_cores() // 2), self._check)
-        maintenance = Maintenance(database, self._waiting, workers)
+        maintenance = Maintenance(database, prefix, self._waiting, workers)
+        if not maintenance.read(tasks_due) and maintenance.read(first_leftover) is None:
+            return
         try:
             database.background.add(self)
             self._check()

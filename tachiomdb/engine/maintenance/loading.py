@@ -10,7 +10,7 @@ from tachiomdb.errors import DataError
 
 def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | None) -> int:
     """Upsert the documents; return how many."""
-    dimension = maintenance.database.read(lambda snapshot: snapshot.head.dimension)
+    dimension = maintenance.read(lambda snapshot: snapshot.head.dimension)
     batch: list[Prepared] = []
     stored = size = 0
 

@@ -12,7 +12,7 @@ from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.sessions import commit_once
-from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.engine.snapshot import Snapshot, read_within
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Result, Waiting
 from tachiomdb.index.workers import Workers
@@ -32,12 +32,13 @@ def first_leftover(snapshot: Snapshot) -> int | None:
 
 
 class Maintenance:
-    """Its user holds the turn to maintain. Stopping anywhere leaves only parts to sweep."""
+    """Of one collection, with the turn to maintain. Stopping it leaves only parts to sweep."""
 
     def __init__(
-        self, database: Database, waiting: Callable[[], Waiting], workers: Workers
+        self, database: Database, prefix: bytes, waiting: Callable[[], Waiting], workers: Workers
     ) -> None:
         self.database, self._waiting, self.workers = database, waiting, workers
+        self._prefix, self.read = prefix, read_within(database.read, prefix)
         self._staged: list[tuple[bytes, bytes]] = []
         self._staged_bytes = 0
         self._sealer: Sealer | None = None  # kept from step to step, with its copy of the centroids
@@ -45,7 +46,8 @@ class Maintenance:
     def write(self, work: Callable[[Writer], Result]) -> Result:
         """Commit what is staged, and `work`."""
 
-        def after_staged(writer: Writer) -> Result:
+        def after_staged(whole: Writer) -> Result:
+            writer = whole.within(self._prefix)
             for key, value in self._staged:
                 writer.txn.put(key, value)
             return work(writer)
@@ -71,16 +73,16 @@ class Maintenance:
             while allowance and (part := parts.first_leftover(writer.txn, kept)) is not None:
                 allowance -= parts.delete_chunks(writer.txn, part, allowance)
 
-        while self.database.read(first_leftover) is not None:
+        while self.read(first_leftover) is not None:
             self.write(delete_some)
 
     def train(self, fewest_tokens: int) -> None:
         """Publish a new generation or, if the database has fewer tokens, drop the index."""
-        head, trained = self.database.read(lambda snapshot: snapshot.head), None
+        head, trained = self.read(lambda snapshot: snapshot.head), None
         policy.check_trainable(head)
         if head.tokens >= fewest_tokens:
             folder = files.scratch_folder(self.database.environment.path)
-            trained = train_on(self.database.read, folder, self.workers)
+            trained = train_on(self.read, folder, self.workers)
         if trained is None:
             self.write(Writer.drop_index)
             return
@@ -105,7 +107,7 @@ class Maintenance:
         return sealer
 
     def _index(self, first_row: int, end_row: int) -> None:
-        read = self.database.read
+        read = self.read
         job = Job(read, read(self._newest_sealer), self._new_part, self.workers, stepwise=True)
         new = index_rows(job, first_row, end_row)
         self.write(lambda writer: writer.publish(new))
@@ -113,7 +115,7 @@ class Maintenance:
     def step(self, may_train: bool = True) -> Task | None:
         """Do the most urgent task, if there is one."""
         self.sweep()
-        tasks = self.database.read(tasks_due)
+        tasks = self.read(tasks_due)
         task = next((task for task in tasks if may_train or task.kind != "train"), None)
         if task is not None:
             if task.kind == "train":
@@ -125,7 +127,7 @@ class Maintenance:
 
     def catch_up(self, may_train: bool = True) -> None:
         """Do what is due. It trains at most once, and so ends even while others write."""
-        end_row = self.database.read(lambda snapshot: snapshot.head.next_row)
+        end_row = self.read(lambda snapshot: snapshot.head.next_row)
         while task := self.step(may_train):
             may_train = may_train and task.kind != "train"
             if task.kind == "merge" and task.first_row >= end_row:

@@ -24,12 +24,12 @@ class Upkeep:
         self._background: Background | None = None
         transactions.after_commit = self._wake
 
-    def _wake(self) -> None:
+    def _wake(self, collections: list[bytes]) -> None:
         if self._in_background and not self._transactions.closed:
             database = self._transactions.database
             if self._background is None or self._background.database is not database:
                 self._background = Background(database)
-            self._background.wake()
+            self._background.wake(collections)
 
     def _workers(self, progress: Progress) -> Workers:
         """All cores, for work that stops when the connection is closed."""
@@ -60,7 +60,9 @@ class Upkeep:
 
         always(hold_and_work, lease.release)
 
-    def run(self, name: str, work: Callable[[Maintenance], Result], progress: Progress) -> Result:
+    def run(
+        self, name: str, prefix: bytes, work: Callable[[Maintenance], Result], progress: Progress
+    ) -> Result:
         """Run `work` with the turn to maintain, taking over from this process's background."""
         self._transactions.check_may_commit(name)
         lease, database, waiting = Lease(), self._transactions.database, self._transactions.waiting
@@ -70,21 +72,23 @@ class Upkeep:
             database.foreground.add(lease)
             wait_until(lambda: not database.background)  # they drop their step at once
             lease.take(Turn.MAINTAIN, waiting("other maintenance"))
-            result = work(Maintenance(database, waiting, self._workers(progress)))
+            result = work(Maintenance(database, prefix, waiting, self._workers(progress)))
             database.maintenance_error = None
             return result
 
         return always(take_over, partial(database.foreground.discard, lease), lease.release)
 
-    def load(self, documents: Iterable[Prepared], total: int | None, progress: Progress) -> int:
+    def load(
+        self, prefix: bytes, documents: Iterable[Prepared], total: int | None, progress: Progress
+    ) -> int:
         def work(maintenance: Maintenance) -> int:
             try:
                 return loading.load(maintenance, documents, total)
             except Exception:
-                self._wake()  # to index what was stored before the failure
+                self._wake([prefix])  # to index what was stored before the failure
                 raise
 
-        return self.run("load", work, progress)
+        return self.run("load", prefix, work, progress)
 
     def finish(self, timeout: float | None) -> None:
         """Wait for other threads' calls, and for `Background.finish`."""

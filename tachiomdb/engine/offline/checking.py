@@ -1,5 +1,6 @@
 """Checking a whole database: every checksum, and that its parts agree with each other."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -12,12 +13,12 @@ from tachiomdb.engine.parts.segment import Inverter, Segment
 from tachiomdb.engine.parts.slab import Slab
 from tachiomdb.engine.reading import read_batch
 from tachiomdb.engine.sessions import in_one_state
-from tachiomdb.engine.snapshot import Read, Snapshot
+from tachiomdb.engine.snapshot import Read, Snapshot, read_within
 from tachiomdb.guards import waiting_up_to
 from tachiomdb.index.byte_vectors import padded_width
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.layout import DOCUMENT_BITS
-from tachiomdb.storage import fields, files, liveness, records
+from tachiomdb.storage import catalogue, fields, files, liveness, records
 from tachiomdb.storage.contents import Census, Selection, Walk
 from tachiomdb.storage.copies import copy_shape
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo, SlabInfo
@@ -97,14 +98,6 @@ class _Check:
         """Of the live rows."""
         return slice(*np.searchsorted(self._rows, [info.first_row, info.end_row]))
 
-    def values(self) -> Census:
-        walk, done, (total, _) = Walk(Selection()), 1, self._read(lambda s: s.txn.size())
-        while batch := self._read(lambda snapshot: walk.batch(snapshot.txn)):
-            done += len(batch)
-            self._report("checking values", min(done, total), total)
-        self._read(lambda _: _require(done == total, f"{done} of its {total} values are left"))
-        return self._read(lambda _: walk.census())
-
     def _some_rows(self, span: slice, copied: np.ndarray, snapshot: Snapshot) -> int:
         pairs = zip(self._rows[span].tolist(), copied[span].tolist(), strict=True)
         self._lengths[span], entries = np.array([_check_row(snapshot, *pair) for pair in pairs]).T
@@ -177,13 +170,41 @@ class _Check:
             self._report("checking the index", done, len(steps))
 
 
+def _take_census(read: Read, count: Callable[[int], None]) -> Census:
+    walk = Walk(Selection())
+    while batch := read(lambda snapshot: walk.batch(snapshot.txn)):
+        count(len(batch))
+    return read(lambda _: walk.census())
+
+
+def _check_values(read: Read, report: Progress) -> dict[bytes, Census]:
+    """Every checksum. Returns each collection's census, by its prefix."""
+    prefixes, (total, _) = read(lambda s: (catalogue.prefixes(s.txn), s.txn.size()))
+    done = len(prefixes)  # the signature, and the names
+
+    def count(values: int) -> None:
+        nonlocal done
+        done += values
+        report("checking values", min(done, total), total)
+
+    def check_names(snapshot: Snapshot) -> None:
+        whole = all(catalogue.exists(snapshot.txn, prefix) for prefix in prefixes)
+        _require(whole, "a collection has only its name left")
+
+    read(check_names)
+    counted = {prefix: _take_census(read_within(read, prefix), count) for prefix in prefixes}
+    read(lambda _: _require(done == total, f"{done} of its {total} values are left"))
+    return counted
+
+
 def check_contents(read: Read, report: Progress) -> None:
     """Raise on the first fault. Every `read` must see the same state."""
-    check = _Check(read, report)
-    census = check.values()
-    read(lambda snapshot: _check_manifest(snapshot.head, snapshot.manifest()))
-    check.documents(census)
-    check.index()
+    for prefix, census in _check_values(read, report).items():
+        own = read_within(read, prefix)
+        check = _Check(own, report)
+        own(lambda snapshot: _check_manifest(snapshot.head, snapshot.manifest()))
+        check.documents(census)
+        check.index()
 
 
 def check(database: Database, timeout: float, workers: Workers) -> None:

@@ -1,18 +1,20 @@
 """Rewriting a database without its dead rows and free pages."""
 
 import os
+from functools import partial
 from typing import NamedTuple
 
+from tachiomdb.engine.collection import missing
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.offline.copying import check_copy, check_room
 from tachiomdb.engine.offline.rewriting import Conversion, Rewrite
 from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.sessions import in_one_state
-from tachiomdb.engine.snapshot import Read
-from tachiomdb.errors import DataError, OperationalError
+from tachiomdb.engine.snapshot import Read, read_within
+from tachiomdb.errors import DataError, OperationalError, ProgrammingError
 from tachiomdb.guards import always, waiting_up_to
 from tachiomdb.index.workers import Workers
-from tachiomdb.storage import files
+from tachiomdb.storage import catalogue, files
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.types import Compaction
@@ -22,21 +24,43 @@ class Options(NamedTuple):
     recluster: bool
     vectors: Conversion
     dry_run: bool
+    collection: str | None  # the only one to recluster or convert, or None for all
+
+
+def _plan(read: Read, options: Options) -> dict[bytes, Rewrite]:
+    """Each collection's rewrite by its prefix, in the order of their keys."""
+    named, only = read(lambda snapshot: catalogue.named(snapshot.txn)), options.collection
+    if only is not None and only not in named:
+        raise ProgrammingError(read(partial(missing, only)))
+    names, rewrites = {prefix: name for name, prefix in named.items()}, {}
+    for prefix in [catalogue.DEFAULT, *sorted(names)]:
+        chosen = only in (None, names.get(prefix))
+        recluster, vectors = (options.recluster, options.vectors) if chosen else (False, None)
+        try:
+            rewrites[prefix] = Rewrite(read_within(read, prefix), recluster, vectors)
+        except ProgrammingError as error:
+            if prefix == catalogue.DEFAULT:
+                raise
+            raise ProgrammingError(f"the collection {names[prefix]!r}: {error}") from error
+    return rewrites
 
 
 def _compact(
     source: Database, read: Read, target: str, options: Options, workers: Workers
 ) -> Compaction:
     path, mapping = source.claim.path, source.environment.mapping
-    rewrite = Rewrite(read, options.recluster, options.vectors)
-    if options.vectors == "none" and not rewrite.head.copies_dropped:
+    rewrites = (by_prefix := _plan(read, options)).values()
+    if options.vectors == "none" and not any(rewrite.drops_copies for rewrite in rewrites):
         raise DataError(f"{path!r} holds no documents to make an index of")
     before, (_, size) = source.call(mapping.used_bytes), read(lambda snapshot: snapshot.txn.size())
-    after = max(size + rewrite.change_in_bytes(mapping.page_size), size // 8)
-    check_room(target, after + rewrite.sample_bytes())
+    after = max(size + sum(r.change_in_bytes(mapping.page_size) for r in rewrites), size // 8)
+    check_room(target, after + max(rewrite.sample_bytes() for rewrite in rewrites))
 
     def fill() -> int:
-        rewrite.write(draft, draft.txn, os.path.dirname(target), workers)
+        catalogue.write_names(draft.txn, read(lambda snapshot: catalogue.named(snapshot.txn)))
+        for prefix, rewrite in by_prefix.items():
+            txn = catalogue.within(draft.txn, prefix)
+            rewrite.write(draft, txn, os.path.dirname(target), workers)
         check_copy(source, draft, workers)
         source.claim.check_in_place()
         return draft.publish(source.environment.make_way if target == path else None)
@@ -44,7 +68,8 @@ def _compact(
     if not options.dry_run:
         draft = Draft(target, like=path)
         after = draft.write(fill, max(before, after), waiting_up_to(0, "another compaction"))
-    return Compaction(rewrite.head.documents, before, after, rewrite.retrains)
+    documents = sum(rewrite.head.documents for rewrite in rewrites)
+    return Compaction(documents, before, after, any(rewrite.retrains for rewrite in rewrites))
 
 
 def compact(path: str, output: str | None, options: Options, workers: Workers) -> Compaction:
