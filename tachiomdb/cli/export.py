@@ -10,7 +10,7 @@ import numpy as np
 
 from tachiomdb import Connection, DataError
 from tachiomdb.cli import tagged
-from tachiomdb.cli.collection import NO_TOKEN, RECORDS
+from tachiomdb.cli.folder import NO_TOKEN, RECORDS
 from tachiomdb.cli.model_file import write_model
 from tachiomdb.types import Id, Progress
 

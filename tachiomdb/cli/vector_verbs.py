@@ -8,8 +8,8 @@ import numpy as np
 import tachiomdb
 from tachiomdb import DataError
 from tachiomdb.cli import common, evaluation
-from tachiomdb.cli.collection import Collection, read_queries, read_text_queries
 from tachiomdb.cli.export import write_folder
+from tachiomdb.cli.folder import Folder, read_queries, read_text_queries
 from tachiomdb.cli.model_file import model_to_record
 from tachiomdb.cli.progress import progress_bar
 from tachiomdb.cli.qrels import find_qrels, read_qrels
@@ -18,7 +18,7 @@ from tachiomdb.types import StoredAs
 _ROUNDING = 0.05  # of a vector's length: more than any stored copy is off by
 
 
-def _refuse_to_replace(con: tachiomdb.Connection, collection: Collection) -> None:
+def _refuse_to_replace(con: tachiomdb.Connection, collection: Folder) -> None:
     """Without a file of ids every folder counts from 0, so a second would overwrite the first."""
     for document in collection if len(con) else ():
         if (stored := con.get(document.id)) is not None:
@@ -50,7 +50,7 @@ def import_(file: Path, folder: Path, vectors: StoredAs | None, model: str | Non
     token_ids.npy [tokens], doc_ids.npy [documents], documents.jsonl and model.json. A document
     whose id exists is replaced.
     """
-    collection = Collection(folder)
+    collection = Folder(folder)
     with progress_bar() as progress:
         for done, document in enumerate(collection, 1):  # first, so that bad input changes nothing
             tachiomdb.validate(document)

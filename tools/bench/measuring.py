@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 import tachiomdb
-from tachiomdb.cli.collection import Collection, read_queries
+from tachiomdb.cli.folder import Folder, read_queries
 
 K = 10
 Name = TypeVar("Name")
@@ -45,7 +45,7 @@ class Workload:
     """A collection whose ids are positions, its queries, and exact MaxSim's ranking."""
 
     def __init__(self, folder: Path) -> None:
-        self.collection = Collection(folder)
+        self.collection = Folder(folder)
         self.documents = [d._replace(id=position) for position, d in enumerate(self.collection)]
         self.tokens = len(self.collection.vectors)
         self.queries = [query.astype(np.float32) for query in read_queries(folder).values()]

@@ -27,7 +27,7 @@ from measuring import (
 
 import tachiomdb
 from tachiomdb import Document
-from tachiomdb.cli.collection import Collection, read_queries
+from tachiomdb.cli.folder import Folder, read_queries
 
 _PAGES, _PAGE_VECTORS, _NOISE = 2000, 1030, 0.01
 
@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def _load(folder: Path, path: Path) -> Cost:
-    return load_into(path, Collection(folder))
+    return load_into(path, Folder(folder))
 
 
 def _recluster(path: Path) -> Cost:
@@ -85,7 +85,7 @@ def resources(folder: Path) -> None:
     queries = list(read_queries(folder).values())
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "scale.tdb")
-        compile_kernels(Path(scratch), list(Collection(folder)))
+        compile_kernels(Path(scratch), list(Folder(folder)))
         click.echo(f"load: {in_new_process(_load, folder, path)}")
         _show_opening(path, queries)
         with tachiomdb.connect(path) as con:
@@ -148,7 +148,7 @@ def stand_ins(folder: Path, pages: bool) -> None:
 
 def _perturbed(folder: Path, tokens: int) -> Iterator[Document]:
     """Each is the first half of one document and the second half of another, with noise."""
-    documents, rng, number = list(Collection(folder)), np.random.default_rng(0), 0
+    documents, rng, number = list(Folder(folder)), np.random.default_rng(0), 0
     longest, width = max(len(d.vectors) for d in documents), documents[0].vectors.shape[1]
     noise = _NOISE * rng.standard_normal((longest + 100_000, width), np.float32)
     while tokens > 0:

@@ -17,7 +17,7 @@ import numpy as np
 from measuring import compile_kernels, folder_argument, milliseconds
 
 import tachiomdb
-from tachiomdb.cli.collection import Collection, read_queries
+from tachiomdb.cli.folder import Folder, read_queries
 
 WRITERS = ("w0", "w1")
 READERS = 2
@@ -69,7 +69,7 @@ class Trial:
                     raise Violation(f"a search returned {[hit.id for hit in hits]}")
 
     def write(self, writer: str, seconds: float) -> int:
-        documents, acknowledged = list(Collection(self.folder)), self.acknowledged()
+        documents, acknowledged = list(Folder(self.folder)), self.acknowledged()
         n, end = self.window - 1, time.monotonic() + seconds
         with tachiomdb.connect(self.path) as con:
             while time.monotonic() < end:
@@ -108,7 +108,7 @@ class Trial:
 
 
 def set_up(trial: Trial) -> None:
-    documents = list(Collection(trial.folder))
+    documents = list(Folder(trial.folder))
     compile_kernels(trial.path.parent, documents)
     np.full(len(WRITERS), trial.window - 1, np.int64).tofile(trial.path.with_suffix(".acks"))
     pairs = (trial.pair(documents, writer, n) for n in range(trial.window) for writer in WRITERS)
@@ -126,7 +126,7 @@ def main(folder: Path, seconds: float, pause: float) -> None:
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(len(WRITERS) + READERS, context)
     with tempfile.TemporaryDirectory() as scratch, pool:
-        trial = Trial(folder, Path(scratch) / "stress.tdb", len(Collection(folder)) // 4, pause)
+        trial = Trial(folder, Path(scratch) / "stress.tdb", len(Folder(folder)) // 4, pause)
         set_up(trial)
         idle = list(pool.map(trial.read, [seconds / 15] * READERS, ["idle"] * READERS))
         writing = [pool.submit(trial.write, writer, seconds) for writer in WRITERS]

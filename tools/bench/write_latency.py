@@ -17,7 +17,7 @@ import numpy as np
 from measuring import compile_kernels, folder_argument, milliseconds
 
 import tachiomdb
-from tachiomdb.cli.collection import Collection
+from tachiomdb.cli.folder import Folder
 
 
 def stored_bytes(document: tachiomdb.Document) -> bytes:
@@ -76,7 +76,7 @@ def measure(folder: Path, held: list[tachiomdb.Document], new: list[tachiomdb.Do
 @folder_argument
 @click.option("--writes", default=300, help="How many inserts, and how many deletes.")
 def main(folder: Path, writes: int) -> None:
-    documents = list(Collection(folder))
+    documents = list(Folder(folder))
     held, new = documents[:-writes], documents[-writes:]
     with tempfile.TemporaryDirectory() as scratch:
         compile_kernels(Path(scratch), documents)

@@ -77,7 +77,7 @@ def _check_distinct(path: Path, ids: list[Id]) -> list[Id]:
     return ids
 
 
-class Collection:
+class Folder:
     """The documents of a folder, read from disk as they are needed."""
 
     def __init__(self, folder: Path) -> None:
