@@ -96,3 +96,33 @@ def test_dropping_the_vectors_asks_first(run, file, monkeypatch, agreed, kind):
     monkeypatch.setattr("click.confirm", lambda *args, **options: agreed)
     run("compact", file, "--vectors", "none")
     assert json.loads(run("info", file, "--json"))["vectors"] == kind
+
+
+def test_every_verb_takes_a_collection(run, file, tmp_path, words):
+    named, texts = ("--collection", "copy"), ("--collection", "texts")
+    run("export", file, folder := tmp_path / "folder")
+    assert "4 documents" in run("import", file, folder, *named, "--vectors", "float16")
+    assert run("delete", file, 2, *named) == "deleted 1 documents\n"
+    assert [run("get", file, *which).count("\n") for which in (named, ())] == [3, 4]
+    assert run("export", file, tmp_path / "again", *named) == "exported 3 documents\n"
+    assert "for 10 tokens" in run("recluster", file, *named)
+    np.save(folder / "queries.npy", EYE[None])
+    assert json.loads(run("eval", file, folder, *named, "--json"))["recall@10"] == 1
+    (note := tmp_path / "note.txt").write_text("green tea")
+    run("add", file, note, *texts)
+    assert "green tea" in run("search", file, "tea", *texts)
+    run("compact", file, "--vectors", "compact", *named)
+    assert run("check", file, *named) == "ok\n"
+    assert "every collection" in run("backup", file, copy := tmp_path / "copy.tdb", *named)
+    info = json.loads(run("info", copy, *named, "--json"))
+    assert (info["documents"], info["vectors"]) == (3, "compact")
+    assert info["collections"] == ["copy", "texts"]
+    for verb in ("info", "delete", "recluster", "compact"):
+        assert "no collection 'typo'" in run(verb, file, "--collection", "typo")
+
+
+def test_a_forgotten_collection_is_asked_for(run, path, tmp_path):
+    with tachiomdb.connect(path, collection="named") as con:
+        con.insert_many(DOCUMENTS)
+    for verb in (("get",), ("export", tmp_path / "out"), ("delete", 2), ("search", "tea")):
+        assert "has these: named" in run(verb[0], path, *verb[1:])

@@ -16,6 +16,9 @@ _JOINERS = "\u200c\u200d"  # invisible, but needed to spell Persian, Indic scrip
 PATH = click.Path(path_type=Path, readable=False)
 file_argument = click.argument("file", type=PATH)
 folder_argument = click.argument("folder", type=PATH)
+collection_option = click.option(
+    "--collection", metavar="NAME", help="One of FILE's named collections, not the default one."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, an object a line.")
 effort_option = click.option(
     "--effort", default=1.0, show_default=True, help="Speed for recall, 0.1 to 10."
@@ -42,10 +45,32 @@ where_option = click.option(
 
 
 @contextmanager
-def existing(file: Path) -> Iterator[tachiomdb.Connection]:
-    """A connection that writes, but fails rather than create a file."""
-    with tachiomdb.connect(file, readonly=True), tachiomdb.connect(file) as con:
+def reading(
+    file: Path, collection: str | None, model: str | None = None
+) -> Iterator[tachiomdb.Connection]:
+    """A read-only connection. An empty default collection beside others is taken for a slip."""
+    with tachiomdb.connect(file, collection=collection, readonly=True, model=model) as con:
+        if collection is None and not len(con) and (names := con.collections()):
+            listed = ", ".join(names[:10]) + (", …" if names[10:] else "")
+            raise tachiomdb.DataError(f"pass --collection, since {file} has these: {listed}")
         yield con
+
+
+@contextmanager
+def existing(file: Path, collection: str | None) -> Iterator[tachiomdb.Connection]:
+    """A connection that writes, but fails rather than create a file or a collection."""
+    with reading(file, collection), tachiomdb.connect(file, collection=collection) as con:
+        yield con
+
+
+@contextmanager
+def if_present(file: Path, collection: str | None) -> Iterator[tachiomdb.Connection | None]:
+    """A read-only connection, for a verb that will otherwise create the collection."""
+    if not file.is_file() or not file.stat().st_size:
+        yield None
+        return
+    with tachiomdb.connect(file, readonly=True) as con:
+        yield con.collection(collection) if collection in (None, *con.collections()) else None
 
 
 def printable(text: str) -> str:

@@ -26,12 +26,15 @@ def _stored_id(con: tachiomdb.Connection, name: str, id_type: str | None) -> Id 
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @_ids
 @common.where_option
 @_id_type
-def get(file: Path, ids: tuple[str, ...], where: Any, id_type: str | None) -> None:
+def get(
+    file: Path, collection: str | None, ids: tuple[str, ...], where: Any, id_type: str | None
+) -> None:
     """Print the id, text and metadata of documents as JSON Lines: IDS, or all that match."""
-    with tachiomdb.connect(file, readonly=True) as con, con.snapshot():
+    with common.reading(file, collection) as con, con.snapshot():
         named = [_stored_id(con, name, id_type) for name in ids]
         if None in named:
             raise DataError(f"there is no document with id {ids[named.index(None)]!r}")
@@ -41,12 +44,15 @@ def get(file: Path, ids: tuple[str, ...], where: Any, id_type: str | None) -> No
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @_ids
 @common.where_option
 @_id_type
-def delete(file: Path, ids: tuple[str, ...], where: Any, id_type: str | None) -> None:
+def delete(
+    file: Path, collection: str | None, ids: tuple[str, ...], where: Any, id_type: str | None
+) -> None:
     """Delete the documents with IDS, or those that match --where; with both, those that do both."""
-    with common.existing(file) as con, con.transaction():
+    with common.existing(file, collection) as con, con.transaction():
         named = (_stored_id(con, name, id_type) for name in ids)
         count = con.delete([n for n in named if n is not None] if ids else None, where=where)
     click.echo(f"deleted {count} documents")

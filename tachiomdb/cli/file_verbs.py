@@ -13,20 +13,22 @@ from tachiomdb.cli.progress import progress_bar
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @common.json_option
-def info(file: Path, as_json: bool) -> None:
+def info(file: Path, collection: str | None, as_json: bool) -> None:
     """Show the size of FILE, its drift since training, and what maintenance is due."""
-    with tachiomdb.connect(file, readonly=True) as con:
-        fields = dataclasses.asdict(con.stats())
+    with tachiomdb.connect(file, collection=collection, readonly=True) as con:
+        fields = dataclasses.asdict(con.stats()) | {"collections": tuple(con.collections())}
     del fields["maintenance_error"]  # only the process that ran the maintenance has one
     common.print_fields(fields, as_json)
 
 
 @click.command()
 @common.file_argument
-def recluster(file: Path) -> None:
+@common.collection_option
+def recluster(file: Path, collection: str | None) -> None:
     """Train new centroids for FILE now. Other processes may go on reading and writing it."""
-    with common.existing(file) as con, progress_bar() as progress:
+    with common.existing(file, collection) as con, progress_bar() as progress:
         con.recluster(progress=progress)
         stats = con.stats()
     click.echo(f"{stats.centroids} centroids for {stats.tokens} tokens")
@@ -34,6 +36,7 @@ def recluster(file: Path) -> None:
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @click.option("--output", type=common.PATH, help="Write this new file, and leave FILE as it is.")
 @click.option("--recluster", is_flag=True, help="Retrain even if that is not due.")
 @click.option(
@@ -44,9 +47,12 @@ def recluster(file: Path) -> None:
 @click.option("--dry-run", is_flag=True, help="Only estimate the size.")
 @click.option("--yes", is_flag=True, help="Do not ask before dropping the stored copy.")
 def compact(file: Path, yes: bool, **options: Any) -> None:
-    """Rewrite FILE without its dead rows and free pages. Nothing else may have it open."""
+    """Rewrite FILE without its dead rows and free pages. Nothing else may have it open.
+
+    Every collection is rewritten. --collection limits --recluster and --vectors to one.
+    """
     if options["vectors"] == "none" and not (yes or options["output"] or options["dry_run"]):
-        tachiomdb.compact(file, vectors="none", dry_run=True)  # if it would fail, do not ask
+        tachiomdb.compact(file, **options | {"dry_run": True})  # if it would fail, do not ask
         question = (
             "Scores will be estimates and the index can never be retrained. Drop the vectors?"
         )
@@ -67,19 +73,28 @@ def compact(file: Path, yes: bool, **options: Any) -> None:
 
 @click.command()
 @common.file_argument
-def check(file: Path) -> None:
-    """Verify every checksum of FILE, and that its parts agree."""
-    with tachiomdb.connect(file, readonly=True) as con, progress_bar() as progress:
+@common.collection_option
+def check(file: Path, collection: str | None) -> None:
+    """Verify every checksum in all of FILE's collections, and that their parts agree."""
+    with (
+        tachiomdb.connect(file, collection=collection, readonly=True) as con,
+        progress_bar() as progress,
+    ):
         con.check(progress=progress)
     click.echo("ok")
 
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @click.argument("target", type=common.PATH)
 @click.option("--overwrite", is_flag=True, help="Replace TARGET if it is a database.")
-def backup(file: Path, target: Path, overwrite: bool) -> None:
-    """Write a checked copy of FILE to TARGET. Other processes may go on writing."""
-    with tachiomdb.connect(file, readonly=True) as con, progress_bar() as progress:
+def backup(file: Path, collection: str | None, target: Path, overwrite: bool) -> None:
+    """Write a checked copy of FILE, with all its collections, to TARGET. Others may write on."""
+    with (
+        tachiomdb.connect(file, collection=collection, readonly=True) as con,
+        progress_bar() as progress,
+    ):
         con.backup(target, overwrite=overwrite, progress=progress)
-    click.echo(f"wrote {target.stat().st_size / 1e6:,.1f} MB")
+        whole = ", with every collection" * bool(con.collections())
+    click.echo(f"wrote {target.stat().st_size / 1e6:,.1f} MB{whole}")

@@ -23,31 +23,32 @@ def _check_loadable(file: Path, model: ModelInfo | None) -> None:
         )
 
 
-def _model_for(file: Path) -> str | None:
-    """The default model for a file that is new or empty, and otherwise None for the file's own."""
-    if not file.exists() or not file.stat().st_size:
-        return tachiomdb.DEFAULT_MODEL
-    with tachiomdb.connect(file, readonly=True) as con:
-        model, is_empty = con.model_info(), not len(con)
-    if model is None and is_empty:
-        return tachiomdb.DEFAULT_MODEL
+def _model_for(file: Path, collection: str | None) -> str | None:
+    """The default model for a collection that is new or empty, and otherwise None for its own."""
+    with common.if_present(file, collection) as con:
+        if con is None or ((model := con.model_info()) is None and not len(con)):
+            return tachiomdb.DEFAULT_MODEL
     _check_loadable(file, model)
     return None
 
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, readable=False))
 @click.option("--model", help=f"A name or folder.  [default: FILE's, or {tachiomdb.DEFAULT_MODEL}]")
 @click.option("--prune", is_flag=True, help="Remove the files that have vanished from PATHS.")
-def add(file: Path, paths: tuple[str, ...], model: str | None, prune: bool) -> int:
+def add(
+    file: Path, collection: str | None, paths: tuple[str, ...], model: str | None, prune: bool
+) -> int:
     """Add text, Markdown, PDF, JSON Lines and CSV files to FILE, or bring them up to date.
 
     PATHS are files or folders. Unchanged files are skipped, so run it again whenever you like.
     """
     with progress_bar() as progress:
         progress("opening", 0, None)
-        with tachiomdb.connect(file, model=model or _model_for(file)) as con:
+        model = model or _model_for(file, collection)
+        with tachiomdb.connect(file, collection=collection, model=model) as con:
             added = con.add(paths, prune=prune, progress=progress)
             progress("indexing", 0, None)
     for path, cause in added.failures.items():
@@ -61,6 +62,7 @@ def add(file: Path, paths: tuple[str, ...], model: str | None, prune: bool) -> i
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @click.argument("words", nargs=-1)
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Hits to show.")
 @common.where_option
@@ -69,11 +71,16 @@ def add(file: Path, paths: tuple[str, ...], model: str | None, prune: bool) -> i
 @click.option("--model", help="For a FILE that records none by name.")
 @common.json_option
 def search(
-    file: Path, words: tuple[str, ...], model: str | None, as_json: bool, **options: Any
+    file: Path,
+    collection: str | None,
+    words: tuple[str, ...],
+    model: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Print the passages of FILE that best match WORDS, or each line of standard input."""
     queries = [" ".join(words)] if words else filter(None, map(str.strip, sys.stdin))
-    with tachiomdb.connect(file, readonly=True, model=model) as con:
+    with common.reading(file, collection, model) as con:
         if not model:
             _check_loadable(file, con.model_info())
         con.count(options["where"])  # a faulty filter is refused before the model loads

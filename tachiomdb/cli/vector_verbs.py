@@ -18,9 +18,9 @@ from tachiomdb.types import StoredAs
 _ROUNDING = 0.05  # of a vector's length: more than any stored copy is off by
 
 
-def _refuse_to_replace(con: tachiomdb.Connection, collection: Folder) -> None:
+def _refuse_to_replace(con: tachiomdb.Connection, source: Folder) -> None:
     """Without a file of ids every folder counts from 0, so a second would overwrite the first."""
-    for document in collection if len(con) else ():
+    for document in source if len(con) else ():
         if (stored := con.get(document.id)) is not None:
             given = document.vectors[document.vectors.any(axis=1)].astype(np.float32)
             alike = stored.vectors.shape == given.shape
@@ -36,46 +36,52 @@ def _refuse_to_replace(con: tachiomdb.Connection, collection: Folder) -> None:
 
 @click.command("import")
 @common.file_argument
+@common.collection_option
 @common.folder_argument
 @click.option(
     "--vectors",
     type=click.Choice(["compact", "int8", "float16"]),
-    help="How a new file stores vectors.  [default: compact]",
+    help="How a new collection stores vectors.  [default: compact]",
 )
 @click.option("--model", help="Record the text encoder that made the vectors.  [default: FOLDER's]")
-def import_(file: Path, folder: Path, vectors: StoredAs | None, model: str | None) -> None:
+def import_(
+    file: Path, collection: str | None, folder: Path, vectors: StoredAs | None, model: str | None
+) -> None:
     """Load the embeddings in FOLDER into FILE, creating it if need be.
 
     FOLDER holds documents.npy [tokens, dim] and doclens.npy [documents], and may hold
     token_ids.npy [tokens], doc_ids.npy [documents], documents.jsonl and model.json. A document
     whose id exists is replaced.
     """
-    collection = Folder(folder)
+    source = Folder(folder)
     with progress_bar() as progress:
-        for done, document in enumerate(collection, 1):  # first, so that bad input changes nothing
+        for done, document in enumerate(source, 1):  # first, so that bad input changes nothing
             tachiomdb.validate(document)
-            progress("checking", done, len(collection))
-        recorded = model_to_record(folder, collection.vectors.shape[1], model)
-        if not collection.has_ids and file.is_file() and file.stat().st_size:
-            with tachiomdb.connect(file, readonly=True) as con:
-                _refuse_to_replace(con, collection)
-        with tachiomdb.connect(file, vectors=vectors, model=recorded) as con:
-            count = con.load(collection, progress=progress)
-    click.echo(f"imported {count} documents, {len(collection.vectors)} tokens")
+            progress("checking", done, len(source))
+        recorded = model_to_record(folder, source.vectors.shape[1], model)
+        if not source.has_ids:
+            with common.if_present(file, collection) as present:
+                if present is not None:
+                    _refuse_to_replace(present, source)
+        with tachiomdb.connect(file, collection=collection, vectors=vectors, model=recorded) as con:
+            count = con.load(source, progress=progress)
+    click.echo(f"imported {count} documents, {len(source.vectors)} tokens")
 
 
 @click.command()
 @common.file_argument
+@common.collection_option
 @common.folder_argument
-def export(file: Path, folder: Path) -> None:
+def export(file: Path, collection: str | None, folder: Path) -> None:
     """Write the documents of FILE to a new FOLDER, which `import` reads back."""
-    with tachiomdb.connect(file, readonly=True) as con, progress_bar() as progress:
+    with common.reading(file, collection) as con, progress_bar() as progress:
         count = write_folder(con, folder, progress)
     click.echo(f"exported {count} documents")
 
 
 @click.command("eval")
 @common.file_argument
+@common.collection_option
 @common.folder_argument
 @click.option("--qrels", type=common.PATH, help="The labels.  [default: FOLDER/qrels*.tsv]")
 @click.option("--run", "run_path", type=common.PATH, help="Write the hits here as a TREC run.")
@@ -84,6 +90,7 @@ def export(file: Path, folder: Path) -> None:
 @common.json_option
 def eval_(
     file: Path,
+    collection: str | None,
     folder: Path,
     qrels: Path | None,
     run_path: Path | None,
@@ -101,7 +108,7 @@ def eval_(
     qrels = qrels or find_qrels(folder)
     if run_path:
         evaluation.check_run_path(run_path)
-    with tachiomdb.connect(file, readonly=True) as con, con.snapshot(), progress_bar() as progress:
+    with common.reading(file, collection) as con, con.snapshot(), progress_bar() as progress:
         if not len(con):
             raise DataError(f"{file} holds no documents")
         labels = evaluation.labels_for(con, queries, read_qrels(qrels)) if qrels else None
