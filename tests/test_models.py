@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from oracle import WordEncoder
 
 import tachiomdb
 from tachiomdb import DataError, ModelInfo, OperationalError, ProgrammingError
-from tachiomdb.encoders import sketches
+from tachiomdb.encoders import pretrained, sketches
 from tachiomdb.storage import keys
 from tachiomdb.storage.packing import pack
 
@@ -258,3 +259,26 @@ def test_a_faulty_model_file_creates_nothing(run, path, tmp_path, content):
     (tmp_path / "out" / "model.json").write_text(content)
     assert "model.json" in run("import", tmp_path / "new.tdb", tmp_path / "out")
     assert not (tmp_path / "new.tdb").exists()
+
+
+def test_connections_to_one_model_share_a_copy_until_its_files_change(tmp_path, monkeypatch):
+    loads, folder = [], tmp_path / "model"
+
+    def load(name, revision):
+        loads.append(name)
+        encoder = WordEncoder()
+        encoder.info = ModelInfo(name, sample=[1.0, 0.0], loadable=True)
+        return encoder
+
+    monkeypatch.setattr(pretrained, "_load", load)
+    folder.mkdir()
+    with tachiomdb.connect(tmp_path / "a.tdb", model=folder) as con:
+        first = len(loads)
+        con.collection("more", model=folder).insert("a", text="tea")
+        tachiomdb.connect(tmp_path / "b.tdb", model=folder).close()
+        with tachiomdb.connect(tmp_path / "b.tdb") as reopened:
+            reopened.insert("a", text="tea")
+        assert len(loads) == first
+        (folder / "weights").write_text("new")
+        tachiomdb.connect(tmp_path / "c.tdb", model=folder).close()
+        assert len(loads) == 2 * first

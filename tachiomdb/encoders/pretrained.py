@@ -3,9 +3,11 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -39,6 +41,8 @@ def _quiet() -> Iterator[None]:
 
 class PretrainedEncoder:
     """A loaded `MultiVectorEncoder` as an `Encoder`."""
+
+    info: ModelInfo  # if it was loaded by name
 
     def __init__(self, model: Any) -> None:
         # Each call changes the settings of the model's tokenizer, so threads must take turns.
@@ -90,6 +94,9 @@ class PretrainedEncoder:
         return [encoded.vectors for encoded in self._encode(texts, is_query=True)]
 
 
+_loaded: WeakValueDictionary[Hashable, PretrainedEncoder] = WeakValueDictionary()
+
+
 def full_name(name: str) -> str:
     return os.path.realpath(name) if os.path.isdir(name) else name
 
@@ -109,7 +116,7 @@ def _use_bfloat16(model: Any) -> None:
         model[0].bfloat16().register_forward_hook(widen)
 
 
-def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo]:
+def _load(name: str, revision: str | None) -> PretrainedEncoder:
     with needs_extra("text", "loading a model"):
         from sentence_transformers import MultiVectorEncoder
     try:
@@ -124,7 +131,8 @@ def _load(name: str, revision: str | None) -> tuple[PretrainedEncoder, ModelInfo
         raise OperationalError(f"cannot load the model {name!r}: {cause}") from error
     revision = None if os.path.isdir(name) else model.model_card_data.base_model_revision
     lengths = encoder.document_length, encoder.query_length
-    return encoder, ModelInfo(name, revision, *lengths, sample.tolist(), loadable=True)
+    encoder.info = ModelInfo(name, revision, *lengths, sample.tolist(), loadable=True)
+    return encoder
 
 
 def _alike(first: ModelInfo, second: ModelInfo) -> bool:
@@ -132,14 +140,28 @@ def _alike(first: ModelInfo, second: ModelInfo) -> bool:
     return len(lengths) == 1 and alike(np.array([first.sample]), np.array([second.sample]))
 
 
+def _identity(name: str, revision: str | None) -> Hashable:
+    """What decides which weights a load would give. A folder's files may be replaced."""
+    if not os.path.isdir(name):
+        return name, revision
+    files = ((str(file), file.stat()) for file in Path(name).rglob("*") if file.is_file())
+    return name, frozenset((file, status.st_size, status.st_mtime_ns) for file, status in files)
+
+
 def load(wanted: ModelInfo) -> tuple[PretrainedEncoder, ModelInfo]:
-    """The model by name or folder, on a GPU if there is one, and as it was recorded."""
+    """The model by name or folder, on a GPU if there is one, and as it was recorded.
+
+    All who ask for one model share one copy, for as long as any of them holds it.
+    """
+    name = str(wanted.name)
+    shared = _loaded.get(asked := _identity(name, wanted.revision))
     # A model that is no ColBERT model gets a new random projection at each load. So a model with
     # no recorded sample is loaded twice, to see that it gives the same vectors both times.
-    name = str(wanted.name)
-    earlier = wanted if wanted.sample else _load(name, wanted.revision)[1]
-    encoder, found = _load(name, earlier.revision)
-    if not _alike(earlier, found):
+    earlier = wanted if wanted.sample else (shared or _load(name, wanted.revision)).info
+    encoder = shared or _loaded.get(_identity(name, earlier.revision))
+    encoder = encoder or _load(name, earlier.revision)
+    if not _alike(earlier, encoder.info):
         fault = "has changed since it was recorded" if wanted.sample else "is no ColBERT model"
         raise ProgrammingError(f"{name!r} {fault}: it encodes one text in two ways")
-    return encoder, earlier
+    _loaded[asked] = _loaded.setdefault(_identity(name, earlier.revision), encoder)
+    return _loaded.get(asked, encoder), earlier
