@@ -22,7 +22,8 @@ def test_each_has_its_own_ids_dimension_type_and_index(con, path, small_limits):
         truths[name] = as_truth(documents)
     assert con.collections() == ["wide", "é/ x"]
     con.backup(backup := path.with_name("backup.tdb"))
-    assert tachiomdb.compact(path, output=(output := path.with_name("out.tdb"))).documents == 360
+    output = path.with_name("out.tdb")
+    assert tachiomdb.compact(path, output=output).documents == 360
     for file in (path, backup, output):
         for name, language in languages.items():
             with tachiomdb.connect(file, collection=name, readonly=True) as own:
@@ -149,7 +150,7 @@ def test_compaction_converts_all_collections_or_one(path, language, small_limits
     assert kinds() == ["int8", "compact", "int8"]
     tachiomdb.compact(path, vectors="none")
     assert kinds() == ["int8", "none", "none"]
-    with pytest.raises(ProgrammingError, match="collection '[ab]': cannot re-cluster"):
+    with pytest.raises(ProgrammingError, match=r"collection '[ab]': cannot re-cluster"):
         tachiomdb.compact(path, recluster=True)
     with pytest.raises(ProgrammingError, match="no collection 'c'"):
         tachiomdb.compact(path, collection="c")

@@ -102,10 +102,10 @@ def test_every_verb_takes_a_collection(run, file, tmp_path, words):
     named, texts = ("--collection", "copy"), ("--collection", "texts")
     run("export", file, folder := tmp_path / "folder")
     assert "4 documents" in run("import", file, folder, *named, "--vectors", "float16")
-    assert run("delete", file, 2, *named) == "deleted 1 documents\n"
+    assert run("delete", file, 1, "--id-type", "str", *named) == "deleted 1 documents\n"
     assert [run("get", file, *which).count("\n") for which in (named, ())] == [3, 4]
     assert run("export", file, tmp_path / "again", *named) == "exported 3 documents\n"
-    assert "for 10 tokens" in run("recluster", file, *named)
+    assert "for 13 tokens" in run("recluster", file, *named)
     np.save(folder / "queries.npy", EYE[None])
     assert json.loads(run("eval", file, folder, *named, "--json"))["recall@10"] == 1
     (note := tmp_path / "note.txt").write_text("green tea")
@@ -113,7 +113,8 @@ def test_every_verb_takes_a_collection(run, file, tmp_path, words):
     assert "green tea" in run("search", file, "tea", *texts)
     run("compact", file, "--vectors", "compact", *named)
     assert run("check", file, *named) == "ok\n"
-    assert "every collection" in run("backup", file, copy := tmp_path / "copy.tdb", *named)
+    copy = tmp_path / "copy.tdb"
+    assert "every collection" in run("backup", file, copy, *named)
     info = json.loads(run("info", copy, *named, "--json"))
     assert (info["documents"], info["vectors"]) == (3, "compact")
     assert info["collections"] == ["copy", "texts"]
