@@ -1,14 +1,22 @@
-"""A stored file of format 1 opens, whole. It must never be made again by a later release."""
+"""Stored files of format 1 open, whole. They must never be made again by a later release."""
 
+import itertools
 import lzma
+import os
+import signal
 from datetime import UTC, date, datetime
 from pathlib import Path
 
 import numpy as np
+import pytest
 from oracle import assert_exact
+from platforms import needs_fork
+from scenarios import start
 
 import tachiomdb
 from tachiomdb import Document
+from tachiomdb.storage import migrations
+from tachiomdb.storage.transaction import Transaction
 
 
 class Encoder:
@@ -35,21 +43,106 @@ def document(number):
     return Document(name, vectors, words if number % 11 else None, f"text {number}", metadata)
 
 
-def test_format_1_opens_whole(path, small_limits):
-    path.write_bytes(lzma.decompress(Path(__file__).with_name("format-1.tdb.xz").read_bytes()))
-    living = [document(number) for number in range(120) if number % 7]
+LIVING = [document(number) for number in range(120) if number % 7]
+# The best three for document 1, as the release that wrote each file scored them.
+SCORES = {
+    "int8": [38.5063, 35.9221, 35.294],
+    "float16": [38.4782, 35.9152, 35.295],
+    "none": [38.3531, 35.9536, 35.1289],
+}
+
+
+@pytest.fixture(params=SCORES)
+def kind(request, path):
+    """Puts that type's file at `path`."""
+    sample = Path(__file__).with_name(f"format-1-{request.param}.tdb.xz")
+    path.write_bytes(lzma.decompress(sample.read_bytes()))
+    return request.param
+
+
+def signature(con):
+    return con._transactions.read(lambda snapshot: migrations.stored_signature(snapshot.txn))
+
+
+def assert_whole(con, kind):
+    con.check()
+    stats = con.stats()
+    assert (stats.model, stats.vectors, con.collections()) == ("format-test", kind, [])
+    assert con.scan().fetchall() == [d._replace(vectors=None, token_ids=None) for d in LIVING]
+    stored = {d.id: con.get(d.id).vectors for d in LIVING}
+    for d in LIVING[::5]:
+        assert_exact(con.search(d.vectors, 3, effort=4).fetchall(), d.vectors, stored, 3)
+    for d in LIVING:
+        assert np.abs(stored[d.id] - d.vectors).max() < (0.5 if kind == "none" else 0.01)
+        assert kind == "none" or np.array_equal(con.get(d.id).token_ids, d.token_ids)
+    scores = [hit.score for hit in con.search(document(1).vectors, 3, exact=True)]
+    assert scores == pytest.approx(SCORES[kind], abs=1e-4)
+    assert con.count({"big": {"$lt": 2**70 + 8}, "when": {"$gt": date(2024, 1, 3)}}) == 4
+    assert con.count({"nested.long": "x" * 300}) == 10
+    return stored
+
+
+def test_a_reader_opens_format_1_whole_and_writes_nothing(path, kind, small_limits):
+    before = path.read_bytes()
+    with tachiomdb.connect(path, readonly=True) as con:
+        assert_whole(con, kind)
+        assert (con.stats().segments, con.stats().tail_documents) == (2, 1)
+        con.backup(backup := path.with_name("backup.tdb"))
+    assert path.read_bytes() == before
+    with tachiomdb.connect(backup, readonly=True) as con:
+        assert_whole(con, kind)
+        assert signature(con) == b"tachiomdb 1"
+
+
+@pytest.mark.parametrize("rewrite", ["maintenance", "compaction"])
+def test_a_writer_upgrades_format_1_and_its_vectors_stay(path, kind, small_limits, rewrite):
     with tachiomdb.connect(path, maintenance="manual") as con:
-        con.check()
-        stats = con.stats()
-        assert (stats.model, stats.segments, stats.tail_documents) == ("format-test", 2, 1)
-        assert con.scan().fetchall() == [d._replace(vectors=None, token_ids=None) for d in living]
-        stored = {d.id: con.get(d.id).vectors for d in living}
-        for d in living:
-            assert np.abs(stored[d.id] - d.vectors).max() < 0.01
-            assert np.array_equal(con.get(d.id).token_ids, d.token_ids)
-            assert_exact(con.search(d.vectors, 3, effort=4).fetchall(), d.vectors, stored, 3)
-        assert con.count({"big": {"$lt": 2**70 + 8}, "when": {"$gt": date(2024, 1, 3)}}) == 4
-        assert con.count({"nested.long": "x" * 300}) == 10
-        con.insert_many(map(document, range(120, 160)))
-        con.maintain()
-    assert tachiomdb.compact(path).documents == len(living) + 40
+        stored = assert_whole(con, kind)
+        assert signature(con) == b"tachiomdb 2"
+        con.insert_many(map(document, range(120, 400)))
+        if rewrite == "maintenance":
+            con.maintain()
+    if rewrite == "compaction":
+        assert tachiomdb.compact(path).documents == len(LIVING) + 280
+    with tachiomdb.connect(path) as con:
+        for d in LIVING[:-1] if kind == "none" else LIVING:  # without copies, the tail gets coded
+            np.testing.assert_allclose(con.get(d.id).vectors, stored[d.id], rtol=0, atol=1e-6)
+
+
+def upgrade_until_killed(path, fatal_write):
+    writes = itertools.count()
+
+    def deadly(original):
+        def write(*args):
+            original(*args)
+            if next(writes) == fatal_write:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        return write
+
+    Transaction._store, Transaction.commit = deadly(Transaction._store), deadly(Transaction.commit)
+    tachiomdb.connect(path).close()
+
+
+@needs_fork
+def test_a_kill_at_any_write_of_the_upgrade_loses_nothing(path, kind):
+    original, found = path.read_bytes(), []
+    for fatal_write in itertools.count():
+        path.write_bytes(original)
+        child = start(upgrade_until_killed, path, fatal_write)
+        child.join()
+        for readonly in (True, False):
+            with tachiomdb.connect(path, readonly=readonly) as con:
+                assert_whole(con, kind)
+                found += [signature(con)] * readonly
+        if child.exitcode == 0:
+            break
+    assert set(found[:-2]) == {b"tachiomdb 1"} and set(found[-2:]) == {b"tachiomdb 2"}
+
+
+def test_a_later_format_is_refused(path):
+    with tachiomdb.connect(path) as con:
+        con._transactions.write(lambda writer: writer.txn.put_signature(b"tachiomdb 3"))
+    with pytest.raises(tachiomdb.DatabaseError, match="upgrade tachiomdb"):
+        tachiomdb.connect(path)
+    path.unlink()
