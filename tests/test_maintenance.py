@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from oracle import Language, as_truth, eventually, recall
+from oracle import Language, as_truth, assert_stored, eventually, recall
 
 import tachiomdb
 from tachiomdb import BusyError, SearchSettings
@@ -270,3 +270,18 @@ def test_replacing_everything_stops_growing_the_file(con, path):
             con.maintain()
         sizes.append(path.stat().st_size)
     assert sizes[-1] <= 2 * fresh and sizes[-1] <= 1.03 * sizes[-3]
+
+
+def test_any_number_of_reclusterings_leave_the_vectors_and_the_size(con, path):
+    language, sizes = Language(64), []
+    documents = language.documents(1500)
+    con.load(documents)
+    stored = [con.get(d.id).vectors for d in documents[:1000]]
+    for _ in range(10):
+        con.upsert_many(language.documents(500, first=1000))
+        con.recluster()
+        sizes.append(con._transactions.read(lambda snapshot: snapshot.txn.size())[1])
+    for document, vectors in zip(documents, stored, strict=False):
+        assert_stored(vectors, document.vectors)
+        np.testing.assert_array_equal(con.get(document.id).vectors, vectors)
+    assert max(sizes) < 1.03 * min(sizes)
