@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from oracle import Language, as_truth, assert_exact
+from oracle import Language, as_truth, assert_exact, assert_stored
 from reference_filters import matches
 
 import tachiomdb
@@ -33,12 +33,17 @@ SIZES = {
     "SEGMENT_TOKENS": 80,
     "LOAD_BYTES": 3000,
     "STAGE_BYTES": 30_000,
+    "SLAB_TOKENS": (20, 50),
+    "PACK_VALUES": 8000,
     "EXACT_TOKENS": 0,
     "SCAN_VALUES": 0,
 }
 # A fixed number of candidates never falls back on exact scoring.
 THROUGH_INDEX = {"settings": SearchSettings(k_docs_to_score=100)}
 
+NAMES = (None, NAMED := "named")
+
+stored_types = st.sampled_from(["compact", "compact", "int8", "float16"])
 ids = st.sampled_from([0, 1, "1", "a", "b", "c", -5, "long" * 200])
 seeds = st.integers(0, 1 << 16)
 # Few values, so that most filters match some documents. test_filters.py has the odd ones.
@@ -108,6 +113,10 @@ def check_contents(con, model):
     check_search(con, model, seed=0, k=2, only=None, where=None, how=THROUGH_INDEX)
 
 
+def copied(models):
+    return {name: dict(model) for name, model in models.items()}
+
+
 def outside(machine):
     return not machine.saved
 
@@ -117,15 +126,36 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.cleanup = ExitStack()
         self.path = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory())) / "test.tdb"
-        self.model, self.saved, self.blocks = {}, [], []
-        self.con = self.reader = self.frozen = None
+        self.models, self.saved, self.blocks = {name: {} for name in NAMES}, [], []
+        self.writers, self.readers, self.name, self.frozen = {}, {}, None, None
 
-    @initialize(stored_as=st.sampled_from(["int8", "float16"]), batch=batches)
-    def create(self, stored_as, batch):
-        self.con = tachiomdb.connect(self.path, vectors=stored_as, maintenance="manual")
-        self.reader = tachiomdb.connect(self.path, readonly=True)
-        self.load(batch)
-        self.con.recluster()
+    # Most rules work on the collection that was chosen last.
+    con = property(lambda self: self.writers.get(self.name))
+    reader = property(lambda self: self.readers[self.name])
+    model = property(lambda self: self.models[self.name])
+
+    @initialize(kinds=st.tuples(stored_types, stored_types), batch=batches, other=batches)
+    def create(self, kinds, batch, other):
+        for name, kind in zip(NAMES, kinds, strict=True):
+            tachiomdb.connect(self.path, collection=name, vectors=kind).close()
+        self.open("manual")
+        for name, documents in zip(NAMES, (batch, other), strict=True):
+            self.choose(name)
+            self.load(documents)
+            self.con.recluster()
+
+    @rule(name=st.sampled_from(NAMES))
+    def choose(self, name):
+        self.name = name
+
+    @precondition(outside)
+    @rule(kind=stored_types)
+    def drop_and_create(self, kind):
+        if self.frozen:
+            self.toggle_snapshot()
+        self.writers[None].drop_collection(NAMED)
+        self.writers[NAMED] = self.writers[None].collection(NAMED, vectors=kind)
+        self.readers[NAMED], self.models[NAMED] = self.readers[None].collection(NAMED), {}
 
     def teardown(self):
         while self.saved:
@@ -136,13 +166,17 @@ class Machine(RuleBasedStateMachine):
         self.cleanup.close()
 
     def open(self, mode):
-        self.con = tachiomdb.connect(self.path, maintenance=mode)
-        self.reader = tachiomdb.connect(self.path, readonly=True)
+        for connections, options in (
+            (self.writers, {"maintenance": mode}),
+            (self.readers, {"readonly": True}),
+        ):
+            connections[None] = tachiomdb.connect(self.path, **options)
+            connections[NAMED] = connections[None].collection(NAMED)
 
     def close(self):
         if self.frozen:
             self.toggle_snapshot()
-        for connection in filter(None, (self.con, self.reader)):
+        for connection in (*self.writers.values(), *self.readers.values()):
             connection.close(wait=False)
 
     def put(self, batch):
@@ -206,7 +240,7 @@ class Machine(RuleBasedStateMachine):
         block = self.con.transaction() if as_block or self.saved else None
         block.__enter__() if block else self.con.begin()
         self.blocks.append(block)
-        self.saved.append(dict(self.model))
+        self.saved.append(copied(self.models))
 
     @precondition(lambda self: self.saved)
     @rule(keep=st.booleans())
@@ -216,7 +250,7 @@ class Machine(RuleBasedStateMachine):
             block.__exit__(*((None,) * 3 if keep else (KeyError, KeyError(), None)))
         else:
             self.con.commit() if keep else self.con.rollback()
-        self.model = self.model if keep else saved
+        self.models = self.models if keep else saved
 
     @precondition(outside)
     @rule(retrain=st.booleans())
@@ -245,12 +279,12 @@ class Machine(RuleBasedStateMachine):
         self.open(mode)
 
     @precondition(outside)
-    @rule(recluster=st.booleans())
-    def compact(self, recluster):
+    @rule(recluster=st.booleans(), vectors=st.sampled_from([None, None, "compact"]))
+    def compact(self, recluster, vectors):
         self.close()
-        done = tachiomdb.compact(self.path, recluster=recluster)
+        done = tachiomdb.compact(self.path, recluster=recluster, vectors=vectors)
         self.open("manual")
-        assert done.documents == len(self.model)
+        assert done.documents == sum(map(len, self.models.values()))
         assert done.retrained or not (recluster and self.model)
         self.con.check()
 
@@ -261,11 +295,12 @@ class Machine(RuleBasedStateMachine):
         self.con.backup(copy, overwrite=True)
         with tachiomdb.connect(copy, readonly=True) as backup:
             backup.check()
-            check_contents(backup, self.model)
+            for name, model in self.models.items():
+                check_contents(backup.collection(name), model)
 
     @property
     def committed(self):
-        return self.saved[0] if self.saved else self.model
+        return self.saved[0] if self.saved else self.models
 
     @property
     def seen_by_reader(self):
@@ -277,7 +312,7 @@ class Machine(RuleBasedStateMachine):
             self.frozen[0].__exit__(None, None, None)
             self.frozen = None
         else:
-            self.frozen = (self.reader.snapshot(), dict(self.committed))
+            self.frozen = (self.reader.snapshot(), copied(self.committed))
             self.frozen[0].__enter__()
 
     @rule(
@@ -293,21 +328,24 @@ class Machine(RuleBasedStateMachine):
     @rule(only=some_ids, where=filters)
     def scan_and_count(self, only, where):
         check_scan(self.con, self.model, only, where)
-        check_scan(self.reader, self.seen_by_reader, only, where)
+        check_scan(self.reader, self.seen_by_reader[self.name], only, where)
 
     @rule(key=ids)
     def get(self, key):
         found, expected = self.con.get(key), self.model.get(key)
         assert (key in self.con) == (found is not None) == (expected is not None)
         if found:
-            step = np.abs(expected.vectors).max() / 127
-            np.testing.assert_allclose(found.vectors, expected.vectors, atol=step)
+            assert_stored(found.vectors, expected.vectors)
+            if self.con.stats().vectors != "compact":
+                step = np.abs(expected.vectors).max() / 127
+                np.testing.assert_allclose(found.vectors, expected.vectors, atol=step)
             np.testing.assert_equal(found[2:], expected[2:])
 
     @invariant()
     def each_connection_sees_its_state(self):
-        check_contents(self.con, self.model)
-        check_contents(self.reader, self.seen_by_reader)
+        for name in NAMES:
+            check_contents(self.writers[name], self.models[name])
+            check_contents(self.readers[name], self.seen_by_reader[name])
         assert self.con.stats().maintenance_error is None
 
 

@@ -18,7 +18,7 @@ from tachiomdb import Connection, Document
 from tachiomdb.engine import limits
 from tachiomdb.engine.maintenance.runner import first_leftover
 
-NAME, BACKUP = "trial.tdb", "backup.tdb"
+NAME, BACKUP, TWINS = "trial.tdb", "backup.tdb", "twins"
 _PER_COMMIT, _WIDTH, _TOKENS = 3, 64, 36
 _WORDS = np.random.default_rng(0).standard_normal((300, _WIDTH), np.float32)
 _SIZES = {
@@ -49,8 +49,12 @@ def document(number: int) -> Document:
 
 
 def commit(con: Connection, number: int) -> None:
-    """Commit `number` adds a few documents, and deletes one of the commit before."""
+    """Commit `number` adds a few documents, deletes one of the commit before, and adds a twin.
+
+    Twins are in a second collection, which the first commit creates.
+    """
     with con.transaction():
+        con.collection(TWINS, vectors="int8").insert_many([document(number)])
         con.insert_many(document(number * _PER_COMMIT + i) for i in range(_PER_COMMIT))
         con.delete((number - 1) * _PER_COMMIT)
 
@@ -94,6 +98,11 @@ class Job:
         self.write()
 
 
+def _recluster_both(con: Connection) -> None:
+    con.recluster()
+    con.collection(TWINS).recluster()
+
+
 class Scenario(NamedTuple):
     before_training: int  # commits
     after_training: int
@@ -110,7 +119,7 @@ SCENARIOS = {
     "inserting": Scenario(2, 0, lambda job: job.write(4)),
     "sealing": Scenario(20, 2, lambda job: job.write(4)),
     "merging": Scenario(20, 15, lambda job: job.write(1, Connection.maintain)),
-    "re-clustering": Scenario(20, 4, lambda job: job.write(1, Connection.recluster)),
+    "re-clustering": Scenario(20, 4, lambda job: job.write(1, _recluster_both)),
     "backup": Scenario(20, 4, lambda job: job.write(1, job.back_up)),
     "compaction": Scenario(20, 4, Job.compact),
 }
@@ -152,6 +161,8 @@ def _commits_in(con: Connection, possible: set[int]) -> int:
         assert stored[3:] == original[3:]
         assert con.search(original.vectors, 1).fetchone().id == stored.id
     assert con.count({"odd": 1}) == sum(d.id % 2 for d in found)
+    twins = [d.id for d in con.collection(TWINS).scan()] if con.collections() else []
+    assert twins == list(range(commits[0])), f"{len(twins)} twins after {commits[0]} commits"
     return commits[0]
 
 
@@ -167,8 +178,10 @@ def verify(job: Job) -> None:
         commits = _commits_in(con, {acknowledged, acknowledged + 1})
         commit(con, commits)
         con.maintain()
+        con.collection(TWINS).maintain()
         _commits_in(con, {commits + 1})
-        assert con._transactions.read(first_leftover) is None
+        for name in (None, TWINS):
+            assert con.collection(name)._collection.read(first_leftover) is None
         if had_backup_draft:
             job.back_up(con)
     strays = [name for name in os.listdir(job.path.parent) if not name.startswith((NAME, BACKUP))]
