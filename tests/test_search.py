@@ -67,11 +67,12 @@ def test_vectors_without_any_structure(con):
     check_against_brute_force(con, language, language.documents(DOCUMENTS), served_by="exact")
 
 
-def test_one_query_token_among_vectors_without_any_structure(con):
-    language = Language(128, noise=100, scale=0.01)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_one_query_token_among_vectors_without_any_structure(con, seed):
+    language = Language(128, noise=100, scale=0.01, seed=seed)
     documents = [Document(number, language.query(16)) for number in range(3000)]
     con.load(documents)
-    assert recall(con, language, as_truth(documents), tokens=1, served_by="either") >= 0.98
+    assert recall(con, language, as_truth(documents), tokens=1, served_by="exact") >= 0.98
 
 
 def test_vectors_far_from_the_origin(con, language):

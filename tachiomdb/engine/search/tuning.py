@@ -34,6 +34,7 @@ class Tuning(NamedTuple):
     # Go on this many times further than the top last changed: each change promises more.
     patience: float = 2
     patience_by_effort: float = 0.75  # an exponent
+    patient_query: int = 4  # with fewer tokens, a top that has stopped changing may be mere luck
 
     # The share of a residual that points along a query token, which is larger in few dimensions.
     reach: float = 0.125
@@ -103,6 +104,7 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         TUNING.reach * shorter**TUNING.reach_by_query,
         2 * (WORD / shape.width) ** TUNING.reach_by_width,
     )
+    patience = TUNING.patience * max(1, TUNING.patient_query / shape.query_tokens)
     shortlist = Dials(
         probes=probes,
         beam=min(beam, MAX_BEAM),
@@ -111,7 +113,7 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         most=fewest if fixed else _UNLIMITED,
         futile=_UNLIMITED if fixed else max(fewest, _futile_after(shape)),
         reached_only=not (fixed or settings.k_centroids),
-        patience=1 + TUNING.patience * effort**TUNING.patience_by_effort,
+        patience=1 + patience * effort**TUNING.patience_by_effort,
         spared=depth // TUNING.smallest_depth - 1,  # a long top's last few hits matter little
         alpha=-1.0 if settings.alpha is None else float(settings.alpha),
         warm_up=2 * depth,
