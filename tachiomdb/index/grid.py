@@ -11,7 +11,7 @@ from tachiomdb.kernels.layout import LANES
 _COARSEST = 0.11
 _FINEST = 0.02  # about as precise as 8 bits
 # Documents differ by as little as their vectors do, so tightly clustered ones need a finer grid.
-_STEP_PER_DISTANCE = 0.14
+_STEP_PER_DISTANCE = 0.115
 _PROBES = 128
 _POOL_VALUES = 1 << 21
 
