@@ -1,4 +1,4 @@
-"""Compaction after deleting half, against a fresh load; and a file without the stored copy."""
+"""Compaction after deleting half, against a fresh load."""
 
 import tempfile
 from pathlib import Path
@@ -27,6 +27,11 @@ def show(name: str, path: Path, workload: Workload) -> None:
     )
 
 
+def exact_hits(path: Path, workload: Workload) -> list[list[tachiomdb.Hit]]:
+    with tachiomdb.connect(path, readonly=True) as con:
+        return con.search_many(workload.queries[:30], exact=True)
+
+
 def delete_half(workload: Workload, scratch: Path) -> None:
     named = [
         d._replace(text=f"{'kept' if d.id % 2 else 'ERASED'} {d.id}") for d in workload.documents
@@ -37,30 +42,23 @@ def delete_half(workload: Workload, scratch: Path) -> None:
         con.delete(document.id for document in named[::2])
     workload.truth = 2 * np.argsort(-exact_scores(kept, workload.queries)) + 1
     show("before", halved, workload)
+    answers = exact_hits(halved, workload)
     click.echo(f"compact: {cost_of(lambda: tachiomdb.compact(halved))}")
+    assert exact_hits(halved, workload) == answers
     click.echo(f"fresh load: {load_into(fresh, kept)}")
     tachiomdb.compact(fresh)
     show("compacted", halved, workload)
     show("fresh, compacted", fresh, workload)
     assert b"ERASED" not in halved.read_bytes()
-    with tachiomdb.connect(halved) as first, tachiomdb.connect(fresh) as second:
-        answers = [con.search_many(workload.queries, exact=True) for con in (first, second)]
-    assert answers[0] == answers[1]
 
 
 @click.command(help=__doc__)
 @folder_argument
-@click.option("--none", "drop", is_flag=True, help="Drop the stored copy instead.")
-def main(folder: Path, drop: bool) -> None:
+def main(folder: Path) -> None:
     workload = Workload(folder)
     with tempfile.TemporaryDirectory() as scratch:
         compile_kernels(Path(scratch), workload.documents)
-        if drop:
-            load_into(path := Path(scratch, "none.tdb"), workload.documents)
-            click.echo(f"compact: {cost_of(lambda: tachiomdb.compact(path, vectors='none'))}")
-            show("without the copy, odd queries", path, workload.half(1))
-        else:
-            delete_half(workload, Path(scratch))
+        delete_half(workload, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ from tachiomdb.cli.folder import Folder
 
 
 def stored_bytes(document: tachiomdb.Document) -> bytes:
-    """As many bytes as the stored copy has: 8-bit values, a scale and an id for each token."""
-    return bytes(document.vectors.size + 6 * len(document.vectors))
+    """As many bytes as the tail's copy has: 16-bit values, a scale and an id for each token."""
+    return bytes(2 * document.vectors.size + 6 * len(document.vectors))
 
 
 def five_fields(number: int) -> dict[str, object]:
