@@ -73,11 +73,13 @@ def test_every_finite_float16_is_kept_exactly():
     np.testing.assert_array_equal(in_the_tail([vectors], "float16").floats.vectors, vectors)
 
 
-def test_float16_rounds_as_numpy_does(rng):
+def test_float16_rounds_as_numpy_does_and_errs_at_right_angles(rng):
     vectors = normal(rng, 200, 64) * np.logspace(-10, 0, 64, dtype=np.float32)
     scales = np.ldexp(np.float32(1), np.frexp(np.abs(vectors).max(axis=1))[1] - 15)[:, None]
     expected = (vectors / scales).astype(np.float16) * scales
-    np.testing.assert_array_equal(in_the_tail([vectors], "float16").floats.vectors, expected)
+    squares, along = ((np.float64(vectors) * v).sum(axis=1)[:, None] for v in (vectors, expected))
+    found = in_the_tail([vectors], "float16").floats.vectors
+    np.testing.assert_allclose(found, expected * squares / along, rtol=1e-6)
 
 
 @widths
@@ -248,7 +250,7 @@ def test_rescoring_stops_once_estimates_cannot_reach_the_top(rng):
     np.testing.assert_allclose(scores, [36, 32, 28], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("noise", "precision"), [(1, 0.11), (0.3, 0.05), (0.01, 0.02), (0, 0.02)])
+@pytest.mark.parametrize(("noise", "precision"), [(9, 0.11), (0.3, 0.04), (0.01, 0.02), (0, 0.02)])
 def test_tighter_clusters_get_a_finer_grid(rng, noise, precision):
     vectors = normal(rng, 50, 64)[rng.integers(0, 50, 5000)] + noise * normal(rng, 5000, 64)
     assert choose_grid(vectors + 3).precision == pytest.approx(precision, rel=0.1)

@@ -231,3 +231,21 @@ def test_a_filter_that_shuns_the_best_documents_is_searched_deeper(con):
     unrelated, shunning = (con.search(query, ids=ids) for ids in (ranked[::2], ranked[500:]))
     assert scored(unrelated) < 100 <= scored(shunning)
     assert len({hit.id for hit in shunning} & set(ranked[500:510])) >= 9
+
+
+@pytest.mark.parametrize("stored_as", ["compact", "float16"])
+def test_vectors_that_share_a_large_mean_are_ranked_by_what_differs(path, stored_as):
+    language = Language(128, words=3000, noise=0.6)
+
+    def crowded(vectors):
+        vectors[:, [9, 100]] += 4, -5
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    documents = [d._replace(vectors=crowded(d.vectors)) for d in language.documents(DOCUMENTS)]
+    with tachiomdb.connect(path, vectors=stored_as) as con:
+        con.load(documents)
+        found = []
+        for query in (crowded(language.query(16)) for _ in range(20)):
+            best = sorted(documents, key=lambda d: -maxsim(query, d.vectors))[:10]
+            found.append(len({hit.id for hit in con.search(query)} & {d.id for d in best}))
+    assert np.mean(found) >= 9.7

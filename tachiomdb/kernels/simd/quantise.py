@@ -49,12 +49,13 @@ def quantise(vectors: F32_2D, stored: U8_2D, scales: F32_1D) -> None:
 def to_halves(vectors: F32_2D, halves: U16_2D, scales: F32_1D) -> None:
     """vectors [n, width] to the bits of float16 halves [n, width], and scales [n].
 
-    A scale is a power of two, which keeps any length in range, and float16 input exact.
+    A scale is about a power of two, which keeps any length in range, and float16 input exact. It is
+    stretched until the error is at right angles to the vector, where it moves scores least.
     """
     for i in range(len(vectors)):
         vector, out = vectors[i], halves[i]
         exponent = max(int64(_peak_bits(vector) >> 23) - 14, 7)
-        scales[i] = np.int32(exponent << 23).view(np.float32)
+        squares = error = np.float32(0)
         factor = np.int32(254 - exponent << 23).view(np.float32)
         for j in range(len(vector)):
             # By its bits: LLVM's own conversion crashes on x86 processors without F16C.
@@ -64,6 +65,11 @@ def to_halves(vectors: F32_2D, halves: U16_2D, scales: F32_1D) -> None:
             subnormal = np.int32(np.rint(abs(value) * np.float32(2.0**24)))
             sign = np.float32(value).view(np.int32) >> 16 & 0x8000
             out[j] = sign | (normal if bits >= 113 << 23 else subnormal)
+            kept = np.int32((normal << 13) + (112 << 23)).view(np.float32)
+            error += (abs(value) - kept) * abs(value) if bits >= 113 << 23 else np.float32(0)
+            squares += value * value
+        stretch = np.float32(1) + error / max(squares, np.float32(1))
+        scales[i] = np.int32(exponent << 23).view(np.float32) * stretch
 
 
 @inline
