@@ -98,8 +98,8 @@ def test_dropping_the_vectors_asks_first(run, file, monkeypatch, agreed, kind):
     assert json.loads(run("info", file, "--json"))["vectors"] == kind
 
 
-def test_every_verb_takes_a_collection(run, file, tmp_path, words):
-    named, texts = ("--collection", "copy"), ("--collection", "texts")
+def test_every_verb_takes_a_collection(run, file, tmp_path):
+    named = ("--collection", "copy")
     run("export", file, folder := tmp_path / "folder")
     assert "4 documents" in run("import", file, folder, *named, "--vectors", "float16")
     assert run("delete", file, 1, "--id-type", "str", *named) == "deleted 1 documents\n"
@@ -108,18 +108,22 @@ def test_every_verb_takes_a_collection(run, file, tmp_path, words):
     assert "for 13 tokens" in run("recluster", file, *named)
     np.save(folder / "queries.npy", EYE[None])
     assert json.loads(run("eval", file, folder, *named, "--json"))["recall@10"] == 1
-    (note := tmp_path / "note.txt").write_text("green tea")
-    run("add", file, note, *texts)
-    assert "green tea" in run("search", file, "tea", *texts)
     run("compact", file, "--vectors", "compact", *named)
     assert run("check", file, *named) == "ok\n"
     copy = tmp_path / "copy.tdb"
     assert "every collection" in run("backup", file, copy, *named)
     info = json.loads(run("info", copy, *named, "--json"))
     assert (info["documents"], info["vectors"]) == (3, "compact")
-    assert info["collections"] == ["copy", "texts"]
+    assert info["collections"] == ["copy"]
     for verb in ("info", "delete", "recluster", "compact"):
         assert "no collection 'typo'" in run(verb, file, "--collection", "typo")
+
+
+def test_text_goes_into_a_collection_beside_vectors(run, file, tmp_path, words):
+    pytest.importorskip("semantic_text_splitter")
+    (note := tmp_path / "note.txt").write_text("green tea")
+    run("add", file, note, "--collection", "texts")
+    assert "green tea" in run("search", file, "tea", "--collection", "texts")
 
 
 def test_a_forgotten_collection_is_asked_for(run, path, tmp_path):
