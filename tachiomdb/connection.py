@@ -26,7 +26,7 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
-from tachiomdb.storage import catalogue, migrations
+from tachiomdb.storage import catalogue
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.creating import create_if_missing, create_private
 from tachiomdb.types import (
@@ -81,16 +81,16 @@ def connect(
         name = create_private(default_type)
     elif not readonly:
         create_if_missing(name, default_type, timeout)
-    lease = Lease()
+    lease, upkeep = Lease(), None
     try:
         lease.open(name, timeout, access)
         transactions = Transactions(lease, readonly, timeout)
         upkeep = Upkeep(transactions, in_background=maintenance == "background")
-        if transactions.may_write and transactions.read(lambda s: migrations.is_due(s.txn)):
-            transactions.write(lambda writer: migrations.migrate(writer.txn))
         return Connection(transactions, upkeep, wanted)
     except BaseException:
         lease.release()
+        if upkeep is not None:
+            upkeep.abandon(wait=True)  # or its thread would keep the file open for a while
         raise
 
 

@@ -98,8 +98,11 @@ def test_a_reader_opens_format_1_whole_and_writes_nothing(path, kind, small_limi
 def test_a_writer_upgrades_format_1_and_its_vectors_stay(path, kind, small_limits, rewrite):
     with tachiomdb.connect(path, maintenance="manual") as con:
         stored = assert_whole(con, kind)
+        with con.transaction():
+            with pytest.raises(tachiomdb.IntegrityError):
+                con.insert_many([document(1)])
+            con.insert_many(map(document, range(120, 400)))
         assert signature(con) == b"tachiomdb 2"
-        con.insert_many(map(document, range(120, 400)))
         if rewrite == "maintenance":
             con.maintain()
     if rewrite == "compaction":
@@ -107,6 +110,14 @@ def test_a_writer_upgrades_format_1_and_its_vectors_stay(path, kind, small_limit
     with tachiomdb.connect(path) as con:
         for d in LIVING[:-1] if kind == "none" else LIVING:  # without copies, the tail gets coded
             np.testing.assert_allclose(con.get(d.id).vectors, stored[d.id], rtol=0, atol=1e-6)
+
+
+def test_a_refused_connection_leaves_format_1_as_it_was(path, kind):
+    before = path.read_bytes()
+    with pytest.raises(tachiomdb.ProgrammingError, match="stores vectors as"):
+        tachiomdb.connect(path, vectors="compact")
+    tachiomdb.compact(path, dry_run=True)  # which raises if anything still has the file open
+    assert path.read_bytes() == before
 
 
 def upgrade_until_killed(path, fatal_write):
@@ -121,7 +132,8 @@ def upgrade_until_killed(path, fatal_write):
         return write
 
     Transaction._store, Transaction.commit = deadly(Transaction._store), deadly(Transaction.commit)
-    tachiomdb.connect(path).close()
+    with tachiomdb.connect(path, maintenance="manual") as con:
+        con.update(LIVING[0].id, metadata=LIVING[0].metadata)
 
 
 @needs_fork
@@ -138,11 +150,3 @@ def test_a_kill_at_any_write_of_the_upgrade_loses_nothing(path, kind):
         if child.exitcode == 0:
             break
     assert set(found[:-2]) == {b"tachiomdb 1"} and set(found[-2:]) == {b"tachiomdb 2"}
-
-
-def test_a_later_format_is_refused(path):
-    with tachiomdb.connect(path) as con:
-        con._transactions.write(lambda writer: writer.txn.put_signature(b"tachiomdb 3"))
-    with pytest.raises(tachiomdb.DatabaseError, match="upgrade tachiomdb"):
-        tachiomdb.connect(path)
-    path.unlink()

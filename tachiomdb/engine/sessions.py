@@ -26,6 +26,7 @@ from tachiomdb.engine.snapshot import Committed, Read, Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import ClosedError, OperationalError, ProgrammingError
 from tachiomdb.guards import Result, Waiting, always
+from tachiomdb.storage import migrations
 from tachiomdb.storage.journal import JournaledTransaction
 from tachiomdb.storage.locks import Turn
 from tachiomdb.storage.mapping import LastingTransaction
@@ -122,6 +123,7 @@ class WriteSession:
 
         def work_and_commit() -> Result:
             result = Writer(self._txn, self.database.caches, self._began).apply(work)
+            migrations.migrate(self._txn)
             self.database.environment.commit(self._txn)
             self.state, self.committed = State.ENDED, True
             return result

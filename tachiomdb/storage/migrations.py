@@ -2,7 +2,7 @@
 
 Format 2 can hold all that format 1 did, as it lies: a segment of format 1 is a segment and one slab
 without copies. Only the head, the manifest and the model differ. So a reader translates those three
-in memory, and a writer stores the translation in one small commit.
+in memory, and the first commit stores the translation.
 """
 
 from contextlib import suppress
@@ -62,12 +62,10 @@ def upgraded(key: bytes, value: Any) -> dict[str, Any]:
     return {"generations": _by_name(_GENERATION_1, generations), "segments": table, "slabs": slabs}
 
 
-def is_due(txn: Transaction) -> bool:
-    return stored_signature(txn) != signature()
-
-
 def migrate(txn: Transaction) -> None:
-    """It changes nothing if another process has come first."""
+    """As the last step of every commit, so that a file is upgraded along with its first change."""
+    if stored_signature(txn) == signature():
+        return
     for key in (keys.HEAD, keys.MANIFEST, keys.MODEL):
         if (stored := txn.get(key)) is not None:
             txn.put(key, pack(upgraded(key, unpack(stored))))

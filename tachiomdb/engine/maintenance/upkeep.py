@@ -97,6 +97,6 @@ class Upkeep:
             if self._background is not None:
                 self._background.finish(timeout)
 
-    def abandon(self) -> None:
+    def abandon(self, wait: bool = False) -> None:
         if self._background is not None:
-            self._background.abandon()
+            self._background.finish(None) if wait else self._background.abandon()
