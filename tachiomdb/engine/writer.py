@@ -12,7 +12,7 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Caches, Committed, Snapshot
-from tachiomdb.errors import DataError, IntegrityError, ProgrammingError
+from tachiomdb.errors import DataError, DroppedError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import catalogue, records
@@ -36,6 +36,7 @@ class Prepared(NamedTuple):
     record: bytes
     copy: bytes
     entries: Entries
+    codec: Codec
 
 
 def prepare(
@@ -44,7 +45,7 @@ def prepare(
     """vectors is contiguous float32 [tokens, dim]; token_ids is int [tokens]."""
     copy = codec.tail_copy(vectors, token_ids)
     (tokens, dimension), entries = vectors.shape, entries_of(record.metadata)
-    return Prepared(record.id, tokens, dimension, record.encode(), copy, entries)
+    return Prepared(record.id, tokens, dimension, record.encode(), copy, entries, codec)
 
 
 def check_dimension(document: Prepared, dimension: int) -> None:
@@ -79,6 +80,8 @@ class Writer(Snapshot):
     def insert(self, documents: Sequence[Prepared], replace: bool, in_bulk: bool = False) -> None:
         """`in_bulk`, they are not indexed yet, since a re-clustering may follow."""
         head, ids = self.head, set()
+        if documents and not (head.is_chosen and documents[0].codec is codec_of(head)):
+            raise DroppedError("the collection's creation was rolled back: connect to it again")
         for document in documents:
             check_dimension(document, head.dimension or documents[0].dimension)
             if not replace and (document.id in ids or self.contains(document.id)):
