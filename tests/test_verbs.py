@@ -131,3 +131,14 @@ def test_a_forgotten_collection_is_asked_for(run, path, tmp_path):
         con.insert_many(DOCUMENTS)
     for verb in (("get",), ("export", tmp_path / "out"), ("delete", 2), ("search", "tea")):
         assert "has these: named" in run(verb[0], path, *verb[1:])
+
+
+def test_the_question_names_every_collection_that_would_lose_its_vectors(run, file, monkeypatch):
+    asked = []
+    monkeypatch.setattr("click.confirm", lambda question, **options: asked.append(question))
+    with tachiomdb.connect(file, collection="precious") as con:
+        con.insert_many(DOCUMENTS)
+    for which in ((), ("--collection", "precious")):
+        assert "nothing was changed" in run("compact", file, "--vectors", "none", *which)
+    assert asked[0].endswith("of the default collection and precious?")
+    assert asked[1].endswith("vectors of precious?")

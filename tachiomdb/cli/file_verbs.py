@@ -34,6 +34,21 @@ def recluster(file: Path, collection: str | None) -> None:
     click.echo(f"{stats.centroids} centroids for {stats.tokens} tokens")
 
 
+def _confirm_dropping(file: Path, collection: str | None) -> None:
+    # If it would fail, do not ask.
+    tachiomdb.compact(file, vectors="none", collection=collection, dry_run=True)
+    with tachiomdb.connect(file, readonly=True) as con:
+        names = ", ".join(con.collections())
+    scope = collection or (names and f"the default collection and {names}")
+    question = "Scores will be estimates and the index can never be retrained. Drop the vectors"
+    try:
+        agreed = click.confirm(common.printable(f"{question}{scope and f' of {scope}'}?"), err=True)
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise click.ClickException("nothing was changed; --yes or --output skips the question")
+
+
 @click.command()
 @common.file_argument
 @common.collection_option
@@ -52,16 +67,7 @@ def compact(file: Path, yes: bool, **options: Any) -> None:
     Every collection is rewritten. --collection limits --recluster and --vectors to one.
     """
     if options["vectors"] == "none" and not (yes or options["output"] or options["dry_run"]):
-        tachiomdb.compact(file, **options | {"dry_run": True})  # if it would fail, do not ask
-        question = (
-            "Scores will be estimates and the index can never be retrained. Drop the vectors?"
-        )
-        try:
-            agreed = click.confirm(question, err=True)
-        except click.Abort:
-            agreed = False
-        if not agreed:
-            raise click.ClickException("nothing was changed; --yes or --output skips the question")
+        _confirm_dropping(file, options["collection"])
     with progress_bar() as progress:
         done = tachiomdb.compact(file, progress=progress, **options)
     after = "would be about" if options["dry_run"] else "after"

@@ -27,31 +27,28 @@ class Options(NamedTuple):
     collection: str | None  # the only one to recluster or convert, or None for all
 
 
-def _plan(read: Read, options: Options) -> dict[bytes, Rewrite]:
+def _plan(read: Read, path: str, options: Options) -> dict[bytes, Rewrite]:
     """Each collection's rewrite by its prefix, in the order of their keys."""
     named, only = read(lambda snapshot: catalogue.named(snapshot.txn)), options.collection
     if only is not None and only not in named:
         raise ProgrammingError(read(partial(missing, only)))
-    names, rewrites = {prefix: name for name, prefix in named.items()}, {}
-    for prefix in [catalogue.DEFAULT, *sorted(names)]:
-        chosen = only in (None, names.get(prefix))
-        recluster, vectors = (options.recluster, options.vectors) if chosen else (False, None)
-        try:
-            rewrites[prefix] = Rewrite(read_within(read, prefix), recluster, vectors)
-        except ProgrammingError as error:
-            if prefix == catalogue.DEFAULT:
-                raise
-            raise ProgrammingError(f"the collection {names[prefix]!r}: {error}") from error
-    return rewrites
+    heads = read(lambda s: {prefix: s.within(prefix).head for prefix in catalogue.prefixes(s.txn)})
+    chosen = list(heads) if only is None else [named[only]]
+    holding = [prefix for prefix in chosen if heads[prefix].tokens or heads[prefix].copies_dropped]
+    if options.vectors == "none" and not holding:
+        raise DataError(f"{only or path!r} holds no documents to make an index of")
+    # Those without copies are passed over, unless there is no other. `Rewrite` then says why not.
+    if not all(heads[prefix].copies_dropped for prefix in holding):
+        chosen = [prefix for prefix in chosen if not heads[prefix].copies_dropped]
+    changes = dict.fromkeys(chosen, (options.recluster, options.vectors))
+    return {p: Rewrite(read_within(read, p), *changes.get(p, (False, None))) for p in heads}
 
 
 def _compact(
     source: Database, read: Read, target: str, options: Options, workers: Workers
 ) -> Compaction:
     path, mapping = source.claim.path, source.environment.mapping
-    rewrites = (by_prefix := _plan(read, options)).values()
-    if options.vectors == "none" and not any(rewrite.drops_copies for rewrite in rewrites):
-        raise DataError(f"{path!r} holds no documents to make an index of")
+    rewrites = (by_prefix := _plan(read, path, options)).values()
     before, (_, size) = source.call(mapping.used_bytes), read(lambda snapshot: snapshot.txn.size())
     after = max(size + sum(r.change_in_bytes(mapping.page_size) for r in rewrites), size // 8)
     check_room(target, after + max(rewrite.sample_bytes() for rewrite in rewrites))

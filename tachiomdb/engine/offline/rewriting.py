@@ -45,13 +45,13 @@ class Rewrite:
             head.stored_as = "compact"
         due, newest = policy.training_is_due(head, self._manifest), self._manifest.generations[-1:]
         self._kept = None if recluster or due or not newest else newest[0]
-        self.drops_copies = vectors == "none" and (head.tokens > 0 or head.copies_dropped)
+        dropping = vectors == "none" and head.tokens > 0
         self.retrains = (
             not self._kept
             and not head.copies_dropped
-            and head.tokens >= (1 if recluster or self.drops_copies else limits.TRAIN_TOKENS)
+            and head.tokens >= (1 if recluster or dropping else limits.TRAIN_TOKENS)
         )
-        head.copies_dropped |= self.drops_copies
+        head.copies_dropped |= dropping
 
     def sample_bytes(self) -> int:
         width = padded_width(self.head.dimension)
