@@ -140,6 +140,8 @@ class Connection:
         if parent is None:
             private = transactions.database.claim.private
             weakref.finalize(self, _discard, transactions, upkeep).atexit = private
+        else:
+            self._collection.parent = parent._collection
 
     @property
     def _transactions(self) -> Transactions:
@@ -178,6 +180,7 @@ class Connection:
     # Writing
 
     def _prepared(self, docs: Iterable[Document]) -> Iterator[Prepared]:
+        self._encoding.before_writing()
         return prepare_all(self._encoding.documents(docs), self._codec)
 
     def encode(self, docs: Iterable[Document]) -> list[Document]:

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from oracle import Language, as_truth, assert_exact, eventually, recall
+from oracle import Language, WordEncoder, as_truth, assert_exact, eventually, recall
 
 import tachiomdb
 from tachiomdb import DataError, OperationalError, ProgrammingError
@@ -17,19 +17,19 @@ def test_each_has_its_own_ids_dimension_type_and_index(con, path, small_limits):
     languages = {None: Language(32), "wide": Language(48, seed=1), "é/ x": Language(16, seed=2)}
     kinds, truths = {None: "compact", "wide": "int8", "é/ x": "float16"}, {}
     for name, language in languages.items():
-        documents = [d._replace(metadata={"of": str(name)}) for d in language.documents(120)]
+        documents = [d._replace(metadata={"of": str(name)}) for d in language.documents(600)]
         con.collection(name, vectors=kinds[name]).load(documents)
         truths[name] = as_truth(documents)
     assert con.collections() == ["wide", "é/ x"]
     con.backup(backup := path.with_name("backup.tdb"))
     output = path.with_name("out.tdb")
-    assert tachiomdb.compact(path, output=output).documents == 360
+    assert tachiomdb.compact(path, output=output).documents == 1800
     for file in (path, backup, output):
         for name, language in languages.items():
             with tachiomdb.connect(file, collection=name, readonly=True) as own:
                 assert (own.stats().vectors, own.stats().trainings) == (kinds[name], 1)
-                assert own.count({"of": str(name)}) == len(own) == 120
-                assert recall(own, language, truths[name], queries=10, rare=True) >= 0.98
+                assert own.count({"of": str(name)}) == len(own) == 600
+                assert recall(own, language, truths[name], queries=20, rare=True) >= 0.98
 
 
 def test_one_commit_and_one_snapshot_cover_all(con, path):
@@ -52,8 +52,8 @@ def test_closing(path):
     child = tachiomdb.connect(path).collection("kept")
     gc.collect()
     with child.collection("brief") as brief:
-        cursor = brief.cursor()
-    for call in (brief.begin, brief.maintain, brief.check, brief.stats, cursor.scan):
+        cursor, grandchild = brief.cursor(), brief.collection(None)
+    for call in (brief.begin, brief.maintain, brief.check, grandchild.stats, cursor.scan):
         with pytest.raises(ProgrammingError, match="closed"):
             call()
     child.insert("a", EYE)
@@ -148,9 +148,30 @@ def test_compaction_converts_all_collections_or_one(path, language, small_limits
             con.collection(name, vectors="int8").load(language.documents(60))
     tachiomdb.compact(path, vectors="compact", collection="a")
     assert kinds() == ["int8", "compact", "int8"]
-    tachiomdb.compact(path, vectors="none")
-    assert kinds() == ["int8", "none", "none"]
-    with pytest.raises(ProgrammingError, match=r"collection '[ab]': cannot re-cluster"):
-        tachiomdb.compact(path, recluster=True)
+    tachiomdb.compact(path, vectors="none", collection="a")
+    tachiomdb.compact(path, vectors="compact", recluster=True)
+    assert kinds() == ["compact", "none", "compact"]
+    with pytest.raises(ProgrammingError, match="cannot re-cluster"):
+        tachiomdb.compact(path, recluster=True, collection="a")
     with pytest.raises(ProgrammingError, match="no collection 'c'"):
         tachiomdb.compact(path, collection="c")
+
+
+def test_a_rolled_back_choice_of_type_is_not_written_with(path):
+    with tachiomdb.connect(path, collection="named") as con:
+        con.begin()
+        default = con.collection(None, vectors="int8")
+        con.rollback()
+        for _ in range(2):
+            with pytest.raises(ProgrammingError, match="rolled back"):
+                default.insert("a", EYE)
+            con.collection(None, vectors="float16").upsert("a", EYE)
+
+
+def test_a_model_whose_record_was_rolled_back_is_recorded_with_its_next_write(con):
+    con.collection("texts")
+    con.begin()
+    texts = con.collection("texts", model=WordEncoder())
+    con.rollback()
+    texts.insert("a", text="tea")
+    assert texts.model_info().name == "words"

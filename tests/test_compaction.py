@@ -296,7 +296,8 @@ def test_a_crowd_cannot_slip_in_through_a_hard_link(path, held):
         member.stdout.readline()
     for member in crowd:
         member.stdin.close()
-    assert all(b"hard link" in member.stdout.read() and member.wait() == 0 for member in crowd)
+    for member in crowd:
+        assert b"hard link" in member.stdout.read() and member.wait() == 0
 
 
 @needs_to_move_open_files

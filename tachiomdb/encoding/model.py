@@ -95,7 +95,7 @@ class Model:
 
     def attach(self, collection: Collection) -> None:
         """Agree with the file on the model, and record what the file does not yet know of it."""
-        self._collection = collection
+        self._collection, self._may_roll_back = collection, collection.transactions.in_transaction
         if self._info is None:
             return
         recorded = (state := self._state()).recorded
@@ -106,6 +106,10 @@ class Model:
         if collection.transactions.may_write and (better := self._better_record(recorded)):
             collection.write(lambda writer: writer.record_model(better, recorded))
             self._agree(self._state())  # another connection may have been first
+
+    def before_writing(self) -> None:
+        if self._may_roll_back:  # and the record with it
+            self.attach(self._collection)
 
     def _better_record(self, recorded: ModelInfo | None) -> ModelInfo | None:
         """What to record in place of the file's record, if this connection knows more."""

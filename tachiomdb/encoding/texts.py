@@ -38,6 +38,9 @@ class Encoding:
     def attach(self, collection: Collection) -> None:
         self._model.attach(collection)
 
+    def before_writing(self) -> None:
+        self._model.before_writing()
+
     def available(self) -> bool:
         return self._model.available()
 

@@ -16,12 +16,13 @@ from tachiomdb.types import StoredAs
 class Collection:
     def __init__(self, transactions: Transactions, prefix: bytes) -> None:
         self._transactions, self.prefix, self.closed = transactions, prefix, False
+        self.parent: Collection | None = None  # it closes with that one
 
     @property
     def transactions(self) -> Transactions:
         if self.closed:
             raise ClosedError("the connection is closed")
-        return self._transactions
+        return self._transactions if self.parent is None else self.parent.transactions
 
     def read(self, work: Callable[[Snapshot], Result]) -> Result:
         return self.transactions.read(lambda snapshot: work(snapshot.within(self.prefix)))
