@@ -5,6 +5,7 @@ one of the two, they reached the file by another name, or have another file open
 They would then use other lock files than we do, and LMDB would lose their commits or ours.
 """
 
+import math
 import os
 import shutil
 import time
@@ -188,17 +189,22 @@ def replaced(path: str) -> Conflict:
 
 def keep_trying(enter: Callable[[], None], timeout: float | None) -> None:
     """Outwait other openers and closers and, for up to `timeout`, whoever holds the file alone."""
-    began = last_busy = time.monotonic()
+    began = time.monotonic()
+    first_conflict = last_conflict = -math.inf
 
     def entered() -> bool:
-        nonlocal last_busy
+        nonlocal first_conflict, last_conflict
         try:
             enter()
         except (BusyError, Conflict) as obstacle:
+            now = time.monotonic()
             if isinstance(obstacle, BusyError) and timeout is not None:
-                if (last_busy := time.monotonic()) > began + max(timeout, GRACE):
+                if now > began + max(timeout, GRACE):
                     raise BusyError(f"waited {timeout:g} s, but {obstacle}") from None
-            elif time.monotonic() > last_busy + GRACE:
+                return False
+            # A conflict counts once it has lasted, even if other openers came in between.
+            first_conflict = now if now > last_conflict + 2 * GRACE else first_conflict
+            if (last_conflict := now) > first_conflict + GRACE:
                 raise
             return False
         return True
