@@ -1,7 +1,8 @@
 """An embedded, transactional database for late-interaction (ColBERT, ColPali) search."""
 
 from tachiomdb.compaction import compact
-from tachiomdb.connection import Connection, connect, validate
+from tachiomdb.connecting import connect
+from tachiomdb.connection import Connection, validate
 from tachiomdb.cursor import Cursor
 from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.encoders.pretrained import DEFAULT_MODEL

@@ -18,7 +18,6 @@ from tachiomdb.engine.maintenance.upkeep import Upkeep
 from tachiomdb.engine.offline import checking
 from tachiomdb.engine.offline.backup import backup
 from tachiomdb.engine.parts.codecs import codec_of
-from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
@@ -27,15 +26,12 @@ from tachiomdb.guards import always
 from tachiomdb.ingest.files import root_of
 from tachiomdb.ingest.syncing import Sync
 from tachiomdb.storage import catalogue
-from tachiomdb.storage.claim import Access
-from tachiomdb.storage.creating import create_if_missing, create_private
 from tachiomdb.types import (
     Added,
     ArrayLike,
     Document,
     Hit,
     Id,
-    MaintenanceMode,
     Match,
     Metadata,
     ModelInfo,
@@ -53,48 +49,7 @@ from tachiomdb.validation.metadata import check_metadata
 PathLike = str | os.PathLike[str]
 
 
-def connect(
-    path: PathLike,
-    *,
-    collection: str | None = None,
-    readonly: bool = False,
-    vectors: StoredAs | None = None,
-    model: PathLike | Encoder | ModelInfo | None = None,
-    maintenance: MaintenanceMode = "background",
-    timeout: float = 30,
-) -> "Connection":
-    """Open a database file, creating it unless `readonly`. ":memory:" is gone once closed.
-
-    `collection` names one of the file's collections, which is created likewise. `vectors` is how a
-    new one stores them: "compact" (the default), "int8" or "float16". `model` encodes text: a name
-    or folder, which the collection records, or an `Encoder`. With `maintenance="manual"`, training
-    and merging wait for `maintain()`. `timeout` is the seconds to wait for a lock.
-    """
-    name = scalars.check_path(path)
-    scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
-    timeout, wanted = scalars.check_timeout(timeout), _wanted(collection, vectors, model)
-    access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
-    if not readonly and not os.path.exists(name):
-        wanted.encoding.load_if_named()
-    default_type = (vectors or "compact") if collection is None else None
-    if access is Access.PRIVATE:
-        name = create_private(default_type)
-    elif not readonly:
-        create_if_missing(name, default_type, timeout)
-    lease, upkeep = Lease(), None
-    try:
-        lease.open(name, timeout, access)
-        transactions = Transactions(lease, readonly, timeout)
-        upkeep = Upkeep(transactions, in_background=maintenance == "background")
-        return Connection(transactions, upkeep, wanted)
-    except BaseException:
-        lease.release()
-        if upkeep is not None:
-            upkeep.abandon(wait=True)  # or its thread would keep the file open for a while
-        raise
-
-
-class _Wanted(NamedTuple):
+class Wanted(NamedTuple):
     """A collection, as a caller asks for it."""
 
     name: str | None
@@ -102,10 +57,10 @@ class _Wanted(NamedTuple):
     encoding: Encoding
 
 
-def _wanted(name: str | None, vectors: StoredAs | None, model: object) -> _Wanted:
+def check_wanted(name: str | None, vectors: StoredAs | None, model: object) -> Wanted:
     if vectors is not None:
         scalars.check_choice("vectors", vectors, get_args(StoredAs))
-    return _Wanted(scalars.check_collection(name), vectors, Encoding(model))
+    return Wanted(scalars.check_collection(name), vectors, Encoding(model))
 
 
 def _discard(transactions: Transactions, upkeep: Upkeep) -> None:
@@ -127,7 +82,7 @@ class Connection:
         self,
         transactions: Transactions,
         upkeep: Upkeep,
-        wanted: _Wanted,
+        wanted: Wanted,
         parent: "Connection | None" = None,
     ) -> None:
         name, vectors, self._encoding = wanted
@@ -165,7 +120,9 @@ class Connection:
 
         It shares this connection's transactions and snapshots, and closes with it.
         """
-        return Connection(self._transactions, self._upkeep, _wanted(name, vectors, model), self)
+        return Connection(
+            self._transactions, self._upkeep, check_wanted(name, vectors, model), self
+        )
 
     def collections(self) -> list[str]:
         """The names of the file's named collections, sorted."""
