@@ -9,6 +9,7 @@ from oracle import WordEncoder
 import tachiomdb
 from tachiomdb import DataError, ModelInfo, OperationalError, ProgrammingError
 from tachiomdb.encoders import pretrained, sketches
+from tachiomdb.engine.transactions import Transactions
 from tachiomdb.storage import keys
 from tachiomdb.storage.packing import pack
 
@@ -101,14 +102,14 @@ def test_a_model_recorded_after_connecting_is_noticed(path):
 
 
 def test_of_two_models_that_connect_at_once_one_is_refused(path, monkeypatch):
-    write = tachiomdb.connection.Transactions.write
+    write = Transactions.write
 
     def after_a_rival(transactions, work):
         monkeypatch.undo()
         make(path, Letters())
         return write(transactions, work)
 
-    monkeypatch.setattr(tachiomdb.connection.Transactions, "write", after_a_rival)
+    monkeypatch.setattr(Transactions, "write", after_a_rival)
     with pytest.raises(ProgrammingError, match="another model"):
         tachiomdb.connect(path, model=Letters(1))
     assert finds(path, Letters())

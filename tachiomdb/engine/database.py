@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from tachiomdb.engine import gate, growth
-from tachiomdb.engine.snapshot import Caches, Snapshot
+from tachiomdb.engine.caches import Caches
+from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import ClosedError, Error, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.storage import files

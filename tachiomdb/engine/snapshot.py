@@ -1,19 +1,18 @@
-"""Reading one state of the database, and what is kept from one reading to the next."""
+"""Reading one state of a collection."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from tachiomdb.engine.caches import Caches, Searchable
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.shelf import Shelf
 from tachiomdb.engine.parts.slab import Slab
-from tachiomdb.engine.workspace import Workspaces
 from tachiomdb.errors import DroppedError
 from tachiomdb.storage import catalogue, liveness, records
 from tachiomdb.storage.copies import CopyAddresses, copy_address, read_value
@@ -27,8 +26,6 @@ Part = TypeVar("Part", Generation, Segment, Slab)
 # Runs a function on a snapshot. Long work takes a new one each time, so that it pins no pages.
 Read = Callable[[Callable[["Snapshot"], Any]], Any]
 
-_CACHED_FIELDS = 32
-
 
 class Committed(NamedTuple):
     """Where a write transaction's own numbers begin. They are used again if it rolls back."""
@@ -38,49 +35,6 @@ class Committed(NamedTuple):
 
 
 _ALL = Committed()
-
-
-@dataclass(frozen=True)
-class Searchable:
-    """What a search needs of one state. It pins no snapshot."""
-
-    version: int
-    head: Head
-    live: np.ndarray  # uint8 [rows / 8], a bitmap
-    unindexed_rows: np.ndarray  # int64 [*], the live rows in no segment
-    unindexed: Shelf  # where those are
-    plans: dict[tuple[SegmentInfo, ...], Plan]
-    copies: CopyAddresses
-
-
-class Caches:
-    """Shared by a process's connections to a collection. Racing threads at worst repeat work."""
-
-    def __init__(self, workspaces: Workspaces | None = None) -> None:
-        self._named: dict[bytes, Caches] = {}  # the default collection's hold the others'
-        self.latest: Searchable | None = None
-        self.parts: dict[tuple[type, int], Any] = {}
-        self.workspaces = workspaces or Workspaces()
-        # A field's runs by block, each with the last version in which it was current.
-        self.runs_of: Callable[[str], dict[int, tuple[int | None, Run]]]
-        self.runs_of = lru_cache(_CACHED_FIELDS)(lambda field: {})
-        self._manifest = b"", Manifest()
-
-    def within(self, prefix: bytes) -> "Caches":
-        return self._named.get(prefix) or self._named.setdefault(prefix, Caches(self.workspaces))
-
-    def forget(self, prefix: bytes) -> None:
-        self._named.pop(prefix, None)
-
-    def manifest(self, stored: bytes) -> Manifest:
-        """Parts that a new one no longer names are forgotten."""
-        known, manifest = self._manifest
-        if stored != known:
-            self._manifest = stored, (manifest := Manifest.parse(stored))
-            named = manifest.parts()
-            for key in [key for key in self.parts.copy() if key[1] not in named]:
-                self.parts.pop(key, None)
-        return manifest
 
 
 def read_within(read: Read, prefix: bytes) -> Read:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tachiomdb.engine import gate, limits
+from tachiomdb.engine.caches import Caches
 from tachiomdb.engine.indexing import Job, index_rows
 from tachiomdb.engine.parts.codecs import Codec, codec_of
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.search.selection import Scope, rows_of
-from tachiomdb.engine.snapshot import Caches, Committed, Snapshot
+from tachiomdb.engine.snapshot import Committed, Snapshot
 from tachiomdb.errors import DataError, DroppedError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores

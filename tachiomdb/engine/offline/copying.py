@@ -4,9 +4,10 @@ import os
 import shutil
 from collections.abc import Iterator
 
+from tachiomdb.engine.caches import Caches
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.offline.checking import check_contents
-from tachiomdb.engine.snapshot import Caches, Read, Snapshot
+from tachiomdb.engine.snapshot import Read, Snapshot
 from tachiomdb.errors import DatabaseError, OperationalError
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import drafts, files
