@@ -13,6 +13,8 @@ from emulation import ROOT, Arm, Windows
 _PYTEST = ("-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider")
 # qemu is too slow for more than what depends on the processor, and it cannot start other programs.
 _ON_ARM = tuple(f"tests/test_{name}.py" for name in ("kernels", "copy_kernels", "format", "search"))
+# Each of these would take many minutes there.
+_TOO_LARGE = "not (1024 or largest or unclustered or query_lengths or one_query_token or useful)"
 _SDOT = "tests/test_targets.py::test_the_compiled_code_has_sdot"
 
 
@@ -34,7 +36,7 @@ def windows(arguments: tuple[str, ...]) -> None:
 def arm(arguments: tuple[str, ...]) -> None:
     """The kernel, format and search tests, or pytest's ARGUMENTS."""
     (system := Arm()).install()
-    system.python(*_PYTEST, *(arguments or (*_ON_ARM, _SDOT)))
+    system.python(*_PYTEST, *(arguments or (*_ON_ARM, _SDOT, "-k", _TOO_LARGE)))
 
 
 def _write_input(folder: Path) -> None:
