@@ -1,10 +1,12 @@
 """`check` finds values that pass their checksums but contradict each other."""
 
+import mmap
+
 import pytest
 
 import tachiomdb
 from tachiomdb import DatabaseError
-from tachiomdb.storage import fields, keys, liveness
+from tachiomdb.storage import fields, files, keys, liveness
 
 pytestmark = pytest.mark.damages
 
@@ -66,3 +68,14 @@ def test_a_database_cut_to_nothing_is_not_taken_for_a_new_one(path):
     with pytest.raises(DatabaseError, match="held a database"):
         tachiomdb.connect(path)
     assert path.read_bytes() == b""
+
+
+def test_a_file_cut_inside_its_last_value_is_refused(path):
+    with tachiomdb.connect(path, maintenance="manual") as con:
+        for number in range(30):  # which leaves free pages, for the tree to move to
+            con.upsert("small", [[1.0] * 64], metadata={"n": number})
+        con.insert("large", [[1.0] * 64] * 1000)
+    path.write_bytes(path.read_bytes()[: -4 * mmap.PAGESIZE])
+    assert files.tree_fault(str(path)) is None
+    with pytest.raises(DatabaseError, match="cut short"):
+        tachiomdb.connect(path)

@@ -33,7 +33,7 @@ def flipped(victim, page):
 
 
 def cut_off(victim, page):
-    return victim.contents[: page * PAGESIZE + 1]
+    return victim.contents[: page * PAGESIZE + (page % 3 == 0)]
 
 
 def all_pages(victim):

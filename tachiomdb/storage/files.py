@@ -20,6 +20,7 @@ from tachiomdb.storage.transaction import Damage, Transaction
 _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 # Of each of LMDB's two meta pages: magic, page size, the flags of its two trees, the last page in
 # use, and the number of the commit.
+_PAGE, _OVERFLOW = struct.Struct("=Q2xHI"), 4  # a page's header, and a large value's flags there
 _META = struct.Struct("=16x4s20xIH46xH42xQQ")
 _TREE_FLAGS, _INTEGER_KEYS = 0x7E, 0x08
 _DAMAGE = Damage | lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.CursorFullError
@@ -119,6 +120,16 @@ def tree_fault(path: str) -> str | None:
         return next(iter(lmdb.verify.verify(path, subdir=False)), None)
     except (lmdb.verify.VerifyError, struct.error) as error:
         return str(error)
+
+
+def ends_inside_a_value(path: str, page_size: int) -> bool:
+    """`tree_fault` looks only at the first of a large value's pages, which says how many it has."""
+    pages, rest = divmod(os.path.getsize(path), page_size)
+    for page in reversed(range(pages)):
+        number, flags, count = _PAGE.unpack(_read_at(path, page * page_size, _PAGE.size))
+        if number == page:
+            return bool(rest) or (flags == _OVERFLOW and page + count > pages)
+    return True
 
 
 def check_lock_file(path: str) -> None:

@@ -17,8 +17,11 @@ _NO_WAIT = partial(waiting_up_to, 0, "another writer")  # the whole opening is t
 
 
 def _is_cut_short(path: str) -> bool:
-    short = files.read_header(path).used_bytes > os.path.getsize(path)
-    return short and files.tree_fault(path) is not None
+    """Free pages may be missing from the end, since LMDB never writes some."""
+    header = files.read_header(path)
+    if header.used_bytes <= os.path.getsize(path):
+        return False
+    return files.ends_inside_a_value(path, header.page_size) or files.tree_fault(path) is not None
 
 
 def open_lmdb(claim: FileClaim, writable: bool) -> Any:
