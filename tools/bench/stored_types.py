@@ -72,7 +72,8 @@ def reclustering(folder: Path) -> None:
             for number in range(11):
                 size = path.stat().st_size / workload.tokens
                 recall = workload.measure({"": searcher(con)}, rounds=1)[""].recall
-                click.echo(f"after {number}: {size:.1f} B a token, recall {recall:.4f}")
+                used = con._collection.read(lambda s: s.txn.size())[1] / workload.tokens
+                click.echo(f"after {number}: {size:.1f} B a token, {used:.1f} in use, {recall:.4f}")
                 if number < 10:
                     con.load(documents[number % 5 * 2 :: 10])
                     con.recluster()
