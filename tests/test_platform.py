@@ -1,12 +1,13 @@
-"""Syncs that this machine does not need, but others do."""
+"""Care that this machine does not need, but others do."""
 
+import itertools
 import sys
 from unittest import mock
 
 import pytest
 
 import tachiomdb
-from tachiomdb.storage import platform
+from tachiomdb.storage import files, platform
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fcntl")
 
@@ -31,3 +32,13 @@ def test_the_first_commit_syncs_a_name_that_a_killed_process_may_not_have(path, 
         con.insert("a", [[1.0]])
         con.insert("b", [[1.0]])
     sync.assert_called_once_with(str(path.parent.resolve()))
+
+
+def test_as_on_windows_a_file_that_is_being_replaced_is_waited_for(path, monkeypatch):
+    tachiomdb.connect(path).close()
+    monkeypatch.setattr(platform, "CAN_REPLACE_OPEN_FILE", False)
+    refusals = itertools.chain([PermissionError()] * 2, itertools.repeat(mock.DEFAULT))
+    reading = mock.Mock(wraps=files.read_header, side_effect=refusals)
+    monkeypatch.setattr(files, "read_header", reading)
+    with tachiomdb.connect(path) as con:
+        assert len(con) == 0

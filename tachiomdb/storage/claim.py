@@ -196,7 +196,10 @@ def keep_trying(enter: Callable[[], None], timeout: float | None) -> None:
         nonlocal first_conflict, last_conflict
         try:
             enter()
-        except (BusyError, Conflict) as obstacle:
+        except (BusyError, Conflict, PermissionError) as obstacle:
+            # Windows refuses openers for the moment in which a compaction replaces the file.
+            if isinstance(obstacle, PermissionError) and platform.CAN_REPLACE_OPEN_FILE:
+                raise
             now = time.monotonic()
             if isinstance(obstacle, BusyError) and timeout is not None:
                 if now > began + max(timeout, GRACE):
