@@ -36,6 +36,7 @@ from tachiomdb.types import SearchSettings
 _NO_ESTIMATES, _NO_ENTRY_POINTS = np.empty(0), np.empty(0, np.uint32)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted
 _SCREENED_TOKENS = 1000  # below this, decoding them all is faster than making the PQ tables
+_SORTED_WHOLE = 256  # of more scores than this, only those that reach the top are sorted
 _SCRATCH_BYTES = 2 << 30  # a query so long that it needs more is scored exactly
 
 Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
@@ -103,6 +104,9 @@ class Scorer:
         rows, scores = (
             parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         )
+        if len(rows) > max(k, _SORTED_WHOLE):
+            contending = scores >= np.partition(scores, -k)[-k]
+            rows, scores = rows[contending], scores[contending]
         top = np.lexsort((rows, -scores))[:k]
         return list(zip(rows[top].tolist(), scores[top].tolist(), strict=True))
 
