@@ -1,16 +1,16 @@
 """Damage to every page of a small database, so that no lucky choice of pages can pass."""
 
-import os
 from mmap import PAGESIZE
 
 import numpy as np
 import pytest
 from damage import Victim, tree_pages
+from platforms import needs_fork
 from scenarios import small_sizes
 
 from tachiomdb.storage import transaction
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+pytestmark = needs_fork
 ERROR_OR_HARMLESS = {"DatabaseError", "right answers"}
 
 

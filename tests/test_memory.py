@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 from oracle import as_truth, recall
+from platforms import needs_fork
 
 import tachiomdb
 
@@ -44,7 +45,7 @@ def test_a_process_that_never_closes_it_leaves_nothing(folders, end):
     assert folders() == []
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_is_told_that_it_is_not_its_own():
     with tachiomdb.connect(":memory:") as con:

@@ -185,7 +185,7 @@ SAMPLE = Letters().encode_documents([sketches.SAMPLE_PROBE])[0][-1].tolist()
 @pytest.mark.parametrize(
     "fields", [(), ("letters", None, None, None, [], False), ("hub", "1", 180, 32, SAMPLE, True)]
 )
-def test_a_file_without_sketches_still_knows_its_model(path, monkeypatch, fields):
+def test_a_file_without_sketches_still_knows_its_model(path, fields):
     make_old(path, *fields)
     for readonly in (True, False):
         with pytest.raises(ProgrammingError, match="the database was made with"):

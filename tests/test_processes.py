@@ -194,6 +194,11 @@ def test_exiting_without_closing_is_quiet_and_the_next_writer_finishes(path):
         assert len(con) == 1999 and con.stats().tail_documents == 0
 
 
+def assert_runs_quietly(program, path):
+    command = [sys.executable, "-W", "ignore", "-c", program, path]
+    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""
+
+
 FORK_WHILE_CONNECTING = """
 import os, sys, threading, tachiomdb
 def connect_for_ever():
@@ -212,8 +217,7 @@ os._exit(0)
 
 @needs_fork
 def test_forking_while_other_threads_connect_and_close(path):
-    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_CONNECTING, path]
-    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""
+    assert_runs_quietly(FORK_WHILE_CONNECTING, path)
 
 
 FORK_WHILE_WRITING = """
@@ -237,5 +241,4 @@ os._exit(0)
 
 @needs_fork
 def test_forking_while_another_threads_writes_are_refused(path):
-    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_WRITING, path]
-    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stderr == b""
+    assert_runs_quietly(FORK_WHILE_WRITING, path)
