@@ -91,13 +91,15 @@ def test_pq_keeps_most_of_a_direction():
     assert ((decoded - directions) ** 2).sum(axis=1).mean() < 0.11
 
 
-@pytest.mark.parametrize("centroids", [3, 1000, 1 << 24])
-def test_inverted_lists_hold_each_pair_once_and_stay_small(centroids):
+@pytest.mark.parametrize("first", [0, 70_000])
+@pytest.mark.parametrize("centroids", [3, 1000, 1 << 20])
+def test_inverted_lists_hold_each_pair_once_and_stay_small(centroids, first):
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 9, 40)
     labels = rng.integers(0, centroids, lengths.sum())
-    pairs = postings.document_pairs(labels, lengths, 0)
-    lists = postings.invert(pairs, centroids)
-    found = zip(lists.pairs() >> 16, lists.pairs() & 0xFFFF, strict=True)
-    assert list(found) == sorted(set(zip(labels, np.repeat(np.arange(40), lengths), strict=True)))
+    lists = postings.invert(postings.document_pairs(labels, lengths, first), centroids, first + 40)
+    found = zip(*np.divmod(np.concatenate(list(lists.pairs())), 1 << 20), strict=True)
+    documents = first + np.repeat(np.arange(40), lengths)
+    assert list(found) == sorted(set(zip(labels, documents, strict=True)))
     assert len(lists.buckets) <= 2 * len(labels) + 1
+    assert lists.values.itemsize == (2 if (centroids, first) == (3, 0) else 4)

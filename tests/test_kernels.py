@@ -156,7 +156,7 @@ def make_segment(rng, documents, subspaces, first_document, first_side):
     codes = rng.integers(0, 256, (len(centroids), subspaces), np.uint8)
     chunk = np.frombuffer(entries.tobytes() + codes.tobytes(), np.uint8)
     columns = [0 * lengths, 4 * starts[:-1], entries.nbytes + subspaces * starts[:-1], lengths]
-    lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503)
+    lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503, documents)
     values, held = in_chunks(lists.values, 4)
     rows, places = np.arange(documents) + 2 * first_document, np.stack(columns, 1).astype(np.int32)
     chunks = np.array([chunk.ctypes.data], np.int64)
@@ -167,6 +167,7 @@ def make_segment(rng, documents, subspaces, first_document, first_side):
             lists.buckets.ctypes.data,
             len(lists.buckets) - 1,
             lists.shift,
+            lists.document_bits,
         ),
         *(values.addresses.ctypes.data, values.length, values.shift, values.stride, first_side, 3),
     )

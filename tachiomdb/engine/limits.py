@@ -6,8 +6,8 @@ CANDIDATE_SHARE = 0.5  # and so does one that would refine more of the documents
 SCAN_VALUES = 1 << 20  # centroids times width below which a scan beats the graph walk
 
 SEAL_TOKENS = 3_000
-SEGMENT_DOCUMENTS = 1 << 15  # gather's 32 bytes for each then stay in a core's cache
-SEGMENT_TOKENS = 1 << 23
+SEGMENT_DOCUMENTS = 1 << 20  # what a posting can number
+SEGMENT_TOKENS = 1 << 26  # merging one takes 12 bytes of memory for each
 MERGE_SEGMENTS = 4
 SLABS = 32  # to a collection, so that rewriting one takes little spare room in the file
 SLAB_TOKENS = (1 << 15, 1 << 21)  # at least, and at most

@@ -21,7 +21,7 @@ WORD = 4  # dimensions in a word, and in a PQ subspace
 CODES = 256  # in each subspace
 ONE = 16000  # the largest possible score in an int16 lane, leaving room for rounding
 LENGTH_BITS = 8  # a token's tag is centroid << 8 | residual length
-DOCUMENT_BITS = 16  # a posting is the centroid's bits below its bucket << 16 | document
+DOCUMENT_BITS = 20  # for a document's number within its segment
 MAX_BEAM = 1024
 LOW_HALF = 0xFFFFFFFF
 CACHE_LINE = 64
@@ -46,10 +46,11 @@ SEGMENT = np.dtype(
         ("buckets", np.int64),  # -> uint32 [bucket_count + 1], starts in the postings
         ("bucket_count", np.int64),
         ("bucket_shift", np.int64),  # a centroid's bucket is its number >> this
+        ("document_bits", np.int64),  # a posting is the rest of that number << this | document
         ("postings", np.int64),  # -> int64 [*], the chunks of [posting_count]
         ("posting_count", np.int64),
         ("posting_shift", np.int64),
-        ("posting_bytes", np.int64),  # 4, or 2 where a bucket has only one centroid
+        ("posting_bytes", np.int64),  # 4, or 2 where they fit
         ("first_side", np.int64),  # where its side centroids start in the side table
         ("side_count", np.int64),
     ]

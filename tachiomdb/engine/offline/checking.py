@@ -141,23 +141,26 @@ class _Check:
 
     def _segment(self, info: SegmentInfo, snapshot: Snapshot) -> None:
         what, slabs = f"segment {info.part}", self._manifest.slabs_of(info)
-        held = sum(self._span(slab).stop - self._span(slab).start for slab in slabs)
+        live = sum(self._span(slab).stop - self._span(slab).start for slab in slabs)
         _require(
-            slabs != [] and held == len(self._rows[self._span(info)]), f"{what} lacks a document"
+            slabs != [] and live == len(self._rows[self._span(info)]), f"{what} lacks a document"
         )
         trained = next(g.centroids for g in self._manifest.generations if g.part == info.generation)
         inverter = Inverter(trained, info.gone_documents, info.gone_side_centroids)
         for slab in slabs:
             invert_slab(snapshot.txn, snapshot.open_part(Slab, slab.part), inverter)
             inverter.end_slab(slab)
-        due = np.sort(inverter.pairs())
+        due = inverter.take_pairs()
         _require(inverter.side_centroids == info.side_centroids, f"{what} is misshapen")
         _require(
             due[-1] >> DOCUMENT_BITS < trained + info.side_centroids, f"{what} names no centroid"
         )
-        stored = Segment(snapshot.txn, info.part).lists(snapshot.txn).pairs()
-        stored = stored[stored & (1 << DOCUMENT_BITS) - 1 >= info.gone_documents]
-        _require(np.array_equal(due, stored), f"the inverted lists of {what} differ from its codes")
+        differ = f"the inverted lists of {what} differ from its codes"
+        for stored in Segment(snapshot.txn, info.part).lists(snapshot.txn).pairs():
+            held = stored[stored & (1 << DOCUMENT_BITS) - 1 >= info.gone_documents]
+            _require(np.array_equal(due[: len(held)], held), differ)
+            due = due[len(held) :]
+        _require(len(due) == 0, differ)
 
     def index(self) -> None:
         manifest = self._manifest

@@ -34,15 +34,27 @@ class Inverter:
         if self._trained + self.side_centroids > MAX_CENTROIDS:
             raise OperationalError(f"the index would need more than {MAX_CENTROIDS} centroids")
 
-    def pairs(self) -> np.ndarray:
-        """centroid << 16 | document, int64 [*], in no order."""
-        return np.concatenate(self._pairs)
+    def take_pairs(self) -> np.ndarray:
+        """The sorted pairs int64 [*], as `postings.py` makes them. It gives them only once."""
+        pairs = np.empty(end := sum(map(len, self._pairs)), np.int64)
+        while self._pairs:  # freeing each part as it is copied, which halves the memory needed
+            part = self._pairs.pop()
+            pairs[end - len(part) : end] = part
+            end -= len(part)
+        pairs.sort()
+        return pairs
 
     def write(self, part: PartWriter) -> None:
-        lists = postings.invert(self.pairs(), self._trained + self.side_centroids)
+        centroids = self._trained + self.side_centroids
+        lists = postings.invert(self.take_pairs(), centroids, self._documents)
         stored = part.write_paged("postings", lists.values)
         part.write_summary(
-            {"postings": stored, "buckets": lists.buckets, "bucket_shift": lists.shift}
+            {
+                "postings": stored,
+                "buckets": lists.buckets,
+                "bucket_shift": lists.shift,
+                "document_bits": lists.document_bits,
+            }
         )
 
 
@@ -54,12 +66,13 @@ class Segment:
         summary = self._part.read_summary(txn)
         self._postings = self._part.read_paged(txn, "postings", summary["postings"])
         self._buckets, self._bucket_shift = summary["buckets"], summary["bucket_shift"]
+        self._document_bits = summary.get("document_bits", 16)  # format 1 did not say
 
     def lists(self, txn: Transaction) -> postings.Postings:
         """A copy of the inverted lists."""
         kind = np.uint16 if self._postings.stride == 2 else np.uint32
         values = self._part.copy_paged(txn, "postings", self._postings, kind)
-        return postings.Postings(values, self._buckets, self._bucket_shift)
+        return postings.Postings(values, self._buckets, self._bucket_shift, self._document_bits)
 
     def describe(self) -> dict[str, int]:
         """Its own fields of a kernel's SEGMENT record."""
@@ -67,6 +80,7 @@ class Segment:
             "buckets": self._buckets.ctypes.data,
             "bucket_count": len(self._buckets) - 1,
             "bucket_shift": self._bucket_shift,
+            "document_bits": self._document_bits,
             "postings": self._postings.addresses.ctypes.data,
             "posting_count": self._postings.length,
             "posting_shift": self._postings.shift,

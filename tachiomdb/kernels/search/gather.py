@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import DOCUMENT_BITS, LANES, Index, Paged, Query
+from tachiomdb.kernels.layout import LANES, Index, Paged, Query
 from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, largest_norm
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
@@ -32,7 +32,6 @@ from tachiomdb.kernels.stored.places import row_of
 MAX_CREDIT = 255 * LANES
 _IMPUTED = 0.7  # a document that no probe reaches counts as this much of the last probe's score
 _RADIUS_SHARE = 0.2  # the members of a loose centroid beat its score by this share of its radius
-_DOCUMENT_MASK = (1 << DOCUMENT_BITS) - 1
 
 
 @inline
@@ -96,12 +95,12 @@ def _bucket(segment: Any, trained: int, centroid: int) -> tuple[int, int, int]:
 
 
 @inline
-def _credit_run(run: np.ndarray, tag: int, gains: Lanes, space: GatherSpace) -> None:
+def _credit_run(run: np.ndarray, bits: int, tag: int, gains: Lanes, space: GatherSpace) -> None:
     """For the postings of run uint16 or uint32 [*] that have the tag."""
     for i in range(len(run)):
         posting = int64(run[i])
-        if posting >> DOCUMENT_BITS == tag:
-            document = posting & _DOCUMENT_MASK
+        if posting >> bits == tag:
+            document = posting & (1 << bits) - 1
             store(space.held, document * LANES, maximum(load(space.held, document * LANES), gains))
             space.marks[document] = 1
 
@@ -125,9 +124,13 @@ def _credit_segment(
             stop = min(end, (at >> shift) + 1 << shift)
             address = record_address(postings, at)
             if postings.stride == 2:
-                _credit_run(view(address, stop - at, np.uint16), tag, gains, space)
+                _credit_run(
+                    view(address, stop - at, np.uint16), segment.document_bits, tag, gains, space
+                )
             else:
-                _credit_run(view(address, stop - at, np.uint32), tag, gains, space)
+                _credit_run(
+                    view(address, stop - at, np.uint32), segment.document_bits, tag, gains, space
+                )
             at = stop
     credits, nothing = space.credits[segment.first_document :], splat(0, np.uint8)
     for first in range(0, segment.documents, LANES):
