@@ -23,7 +23,7 @@ from tachiomdb.kernels.layout import (
     Centroids,
     Dials,
     Index,
-    Paged,
+    chunked,
     empty_query,
     paged,
 )
@@ -53,13 +53,11 @@ def rounded_to_8_bits(vectors):
     return np.rint(vectors / steps) * steps
 
 
-def in_chunks(array, shift):
+def in_chunks(array, per_chunk):
     """The array as Paged, with its chunks scattered in memory."""
-    chunks = [
-        array[first : first + (1 << shift)].copy() for first in range(0, len(array), 1 << shift)
-    ]
+    chunks = [array[first : first + per_chunk].copy() for first in range(0, len(array), per_chunk)]
     addresses = np.array([chunk.ctypes.data for chunk in chunks], np.int64)
-    return Paged(addresses, shift, array[0].nbytes, len(array)), chunks
+    return chunked(addresses, array[0].nbytes, len(array), per_chunk), chunks
 
 
 @widths
@@ -118,7 +116,7 @@ def make_centroids(rng, count, width, side_count):
     vectors = latent / np.linalg.norm(latent, axis=1, keepdims=True)
     rows, side = ByteVectors.quantise(vectors[:count]), ByteVectors.quantise(vectors[count:])
     graph = build_graph(rows, 1.1, Workers())
-    (values, held), (links, also_held) = in_chunks(rows.values, 5), in_chunks(graph.neighbours, 3)
+    (values, held), (links, also_held) = in_chunks(rows.values, 31), in_chunks(graph.neighbours, 1)
     centroids = Centroids(
         values, rows.scales, side.paged, side.scales, links, graph.entry_points, 1.1
     )
@@ -157,7 +155,7 @@ def make_segment(rng, documents, subspaces, first_document, first_side):
     chunk = np.frombuffer(entries.tobytes() + codes.tobytes(), np.uint8)
     columns = [0 * lengths, 4 * starts[:-1], entries.nbytes + subspaces * starts[:-1], lengths]
     lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503, documents)
-    values, held = in_chunks(lists.values, 4)
+    values, held = in_chunks(lists.values, 13)
     rows, places = np.arange(documents) + 2 * first_document, np.stack(columns, 1).astype(np.int32)
     chunks = np.array([chunk.ctypes.data], np.int64)
     record = (
@@ -169,7 +167,15 @@ def make_segment(rng, documents, subspaces, first_document, first_side):
             lists.shift,
             lists.document_bits,
         ),
-        *(values.addresses.ctypes.data, values.length, values.shift, values.stride, first_side, 3),
+        *(
+            values.addresses.ctypes.data,
+            values.length,
+            values.per_chunk,
+            values.reciprocal,
+            values.stride,
+            first_side,
+            3,
+        ),
     )
     slab = (
         *(first_document, documents, rows[0], rows[-1] + 1, rows.ctypes.data, places.ctypes.data),

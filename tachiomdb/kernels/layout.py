@@ -25,7 +25,7 @@ DOCUMENT_BITS = 20  # for a document's number within its segment
 MAX_BEAM = 1024
 LOW_HALF = 0xFFFFFFFF
 CACHE_LINE = 64
-ONE_CHUNK = 62  # the shift of an array that is not split
+RECIPROCAL_BITS = 62
 
 NO_TOKEN = -1  # the token id of vectors that came without one
 
@@ -49,7 +49,8 @@ SEGMENT = np.dtype(
         ("document_bits", np.int64),  # a posting is the rest of that number << this | document
         ("postings", np.int64),  # -> int64 [*], the chunks of [posting_count]
         ("posting_count", np.int64),
-        ("posting_shift", np.int64),
+        ("postings_per_chunk", np.int64),
+        ("postings_reciprocal", np.int64),
         ("posting_bytes", np.int64),  # 4, or 2 where they fit
         ("first_side", np.int64),  # where its side centroids start in the side table
         ("side_count", np.int64),
@@ -79,21 +80,27 @@ SLABS = Annotated[np.ndarray, SLAB, 1]
 
 
 class Paged(NamedTuple):
-    """`length` records of `stride` bytes, 2**shift of them at each address.
+    """`length` records of `stride` bytes, `per_chunk` of them at each address.
 
     It keeps no memory alive: whoever makes one also holds what it points to.
     """
 
     addresses: I64_1D  # [chunks]
-    shift: int
     stride: int
     length: int
+    per_chunk: int = 0  # zero if there is only one chunk
+    reciprocal: int = 0  # of that, in fixed point, since multiplying is faster than dividing
+
+
+def chunked(addresses: np.ndarray, stride: int, length: int, per_chunk: int) -> Paged:
+    """addresses is int64 [chunks]."""
+    return Paged(addresses, stride, length, per_chunk, -(-(1 << RECIPROCAL_BITS) // per_chunk))
 
 
 def paged(array: np.ndarray) -> Paged:
     """The rows of a contiguous array [records, ...] as one chunk."""
     stride = array.itemsize * int(np.prod(array.shape[1:]))
-    return Paged(np.array([array.ctypes.data], np.int64), ONE_CHUNK, stride, len(array))
+    return Paged(np.array([array.ctypes.data], np.int64), stride, len(array))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

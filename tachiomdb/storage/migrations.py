@@ -1,8 +1,8 @@
 """Opening files of earlier formats. Their field names are fixed here for good.
 
 Format 2 can hold all that format 1 did, as it lies: a segment of format 1 is a segment and one slab
-without copies. Only the head, the manifest and the model differ. So a reader translates those three
-in memory, and the first commit stores the translation.
+without copies. A reader translates the head, the manifest and the model in memory, and the first
+commit stores the translation. Parts are read as they are, until maintenance replaces them.
 """
 
 from contextlib import suppress
@@ -60,6 +60,14 @@ def upgraded(key: bytes, value: Any) -> dict[str, Any]:
     table = _by_name(_SEGMENT_1, segments)
     slabs = table | {"has_copies": [False] * len(value[1])} if table else {}
     return {"generations": _by_name(_GENERATION_1, generations), "segments": table, "slabs": slabs}
+
+
+def upgraded_shape(shape: dict[str, int] | list[int]) -> dict[str, int]:
+    """Of an array in chunks. In format 1, each chunk held a power of two of records."""
+    if isinstance(shape, dict):
+        return shape
+    shift, stride, length = shape
+    return {"stride": stride, "length": length, "per_chunk": 1 << shift}
 
 
 def migrate(txn: Transaction) -> None:

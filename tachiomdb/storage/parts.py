@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.kernels.layout import CACHE_LINE, Paged
-from tachiomdb.storage import keys
+from tachiomdb.kernels.layout import CACHE_LINE, Paged, chunked
+from tachiomdb.storage import keys, migrations
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction, address_of
 
 CHUNK_BYTES = 1 << 15
+_FEWEST_PAGES, _FILLING_RECORDS = 2, 8
 _SUMMARY = "summary"
 _PADDING = bytes(ALIGNING_BYTES)
 
 Put = Callable[[bytes, bytes], None]
+Shape = dict[str, int]  # the numbers of a Paged array
 
 
 def disk_bytes(sizes: np.ndarray) -> np.ndarray:
@@ -35,13 +37,15 @@ class PartWriter:
     def write_chunk(self, name: str, number: int, data: bytes) -> None:
         self._put(keys.chunk(self.number, name, number), _PADDING + data)
 
-    def write_paged(self, name: str, array: np.ndarray) -> tuple[int, int, int]:
-        """Store array [records, ...] to be read in place. Returns the shape for `read_paged`."""
+    def write_paged(self, name: str, array: np.ndarray) -> Shape:
+        """Store array [records, ...] to be read in place."""
         stride = array[0].nbytes
-        shift = max((CHUNK_BYTES // stride).bit_length() - 1, 0)
-        for number, first in enumerate(range(0, len(array), 1 << shift)):
-            self.write_chunk(name, number, array[first : first + (1 << shift)].tobytes())
-        return shift, stride, len(array)
+        # Searches read single records, so chunks are small, yet hold enough to fill their pages.
+        pages = max(_FEWEST_PAGES, -(-_FILLING_RECORDS * stride // mmap.PAGESIZE))
+        per_chunk = (pages * mmap.PAGESIZE - CACHE_LINE) // stride
+        for number, first in enumerate(range(0, len(array), per_chunk)):
+            self.write_chunk(name, number, array[first : first + per_chunk].tobytes())
+        return {"stride": stride, "length": len(array), "per_chunk": per_chunk}
 
     def write_summary(self, fields: dict[str, Any]) -> None:
         """Store the numbers and small arrays that a reader copies when it opens the part."""
@@ -72,10 +76,11 @@ class PartReader:
         self._copied.append(copied)
         return address_of(copied) + ALIGNING_BYTES
 
-    def read_paged(self, txn: Transaction, name: str, shape: tuple[int, int, int]) -> Paged:
-        shift, stride, length = shape
-        addresses = [self.chunk_address(txn, name, i) for i in range((length - 1 >> shift) + 1)]
-        return Paged(np.array(addresses, np.int64), shift, stride, length)
+    def read_paged(self, txn: Transaction, name: str, shape: Shape | list[int]) -> Paged:
+        shape = migrations.upgraded_shape(shape)
+        count = -(-shape["length"] // shape["per_chunk"])
+        addresses = [self.chunk_address(txn, name, i) for i in range(count)]
+        return chunked(np.array(addresses, np.int64), **shape)
 
     def copy_paged(self, txn: Transaction, name: str, array: Paged, dtype: type) -> np.ndarray:
         """A copy dtype [*] of all the values of an array that `read_paged` gave."""

@@ -83,6 +83,7 @@ class Segment:
             "document_bits": self._document_bits,
             "postings": self._postings.addresses.ctypes.data,
             "posting_count": self._postings.length,
-            "posting_shift": self._postings.shift,
+            "postings_per_chunk": self._postings.per_chunk,
+            "postings_reciprocal": self._postings.reciprocal,
             "posting_bytes": self._postings.stride,
         }

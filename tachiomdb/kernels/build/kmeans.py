@@ -5,7 +5,7 @@ import numpy as np
 from tachiomdb.kernels.arrays import F32_1D, F32_2D, F64_2D, I64_1D
 from tachiomdb.kernels.build.nearest import best_vectors
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, ONE_CHUNK, Paged, Query
+from tachiomdb.kernels.layout import LANES, Paged, Query
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import natural, record_address
 from tachiomdb.kernels.simd.quantise import decode_vector, pack_block, quantise, to_columns
@@ -73,7 +73,7 @@ def _reassign(vectors: np.ndarray, centroids: np.ndarray, picks: np.ndarray, spa
             value = np.float32(space.quantised[number, j]) - np.float32(128)
             squares += value * value
         space.penalties[number] = squares * space.scales[number] * space.scales[number] / 2
-    stored, moved = Paged(space.address, ONE_CHUNK, width, count), 0
+    stored, moved = Paged(space.address, width, count, int64(0), int64(0)), 0
     for first in range(0, len(vectors), LANES):
         block = space.blocks[first // LANES]
         best_vectors(stored, space.scales, space.penalties, int64(0), count, block, picks)

@@ -24,7 +24,7 @@ from tachiomdb.kernels.simd.lanes import (
     total,
     where_above,
 )
-from tachiomdb.kernels.simd.memory import natural, prefetch_span, record_address, view
+from tachiomdb.kernels.simd.memory import chunk_of, natural, prefetch_span, record_address, view
 from tachiomdb.kernels.simd.ranking import sort_keys
 from tachiomdb.kernels.spaces import GatherSpace, Scores, Scratch
 from tachiomdb.kernels.stored.places import row_of
@@ -110,9 +110,11 @@ def _credit_segment(
     segment: Any, trained: int, probes: int, blocks: int, space: GatherSpace
 ) -> None:
     """Add to each document's credit its best gain in every lane, averaged over `blocks`."""
-    shift, held, marks = segment.posting_shift, space.held, space.marks
-    chunks = view(segment.postings, (segment.posting_count >> shift) + 1, np.int64)
-    postings = Paged(chunks, shift, segment.posting_bytes, segment.posting_count)
+    per_chunk, held, marks = segment.postings_per_chunk, space.held, space.marks
+    chunks = view(segment.postings, segment.posting_count // per_chunk + 1, np.int64)
+    postings = Paged(
+        chunks, segment.posting_bytes, segment.posting_count, per_chunk, segment.postings_reciprocal
+    )
     for probe in range(probes):
         at, end, _ = _bucket(segment, trained, int64(space.probed[probe]))
         if at < end:
@@ -121,7 +123,7 @@ def _credit_segment(
         at, end, tag = _bucket(segment, trained, int64(space.probed[probe]))
         gains = load(space.gains, probe * LANES)
         while at < end:
-            stop = min(end, (at >> shift) + 1 << shift)
+            stop = min(end, (chunk_of(postings, at) + 1) * per_chunk)
             address = record_address(postings, at)
             if postings.stride == 2:
                 _credit_run(

@@ -10,7 +10,6 @@ from tachiomdb.kernels.layout import (
     FLOAT16,
     INT8,
     LANES,
-    ONE_CHUNK,
     WORD,
     Decoder,
     Paged,
@@ -37,7 +36,7 @@ def _maxsim_int8(place: Place, vectors: np.ndarray, query: Query, space: DecodeS
     """The 8-bit query picks each token's best vector; the float query then scores that one."""
     address, tokens, width = place.copy + COPY_HEADER, tokens_of(place), len(space.vector)
     space.starts[0] = address
-    stored = Paged(space.starts, ONE_CHUNK, width, tokens)
+    stored = Paged(space.starts, width, tokens, int64(0), int64(0))
     scales = view(address + tokens * width, tokens, np.float32)
     score = 0.0
     for block in range(len(query.blocks)):

@@ -7,9 +7,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I8, I32, emit_call, inline
-from tachiomdb.kernels.layout import CACHE_LINE
+from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I8, I32, I64, emit_call, inline
+from tachiomdb.kernels.layout import CACHE_LINE, RECIPROCAL_BITS, Paged
 from tachiomdb.kernels.simd.lanes import Typed
+
+_I128 = ir.IntType(128)
 
 
 @intrinsic
@@ -46,20 +48,23 @@ def natural(typing: Any, index: Any) -> Typed:
 
 
 @intrinsic
-def record_address(typing: Any, array: Any, index: Any) -> Typed:
-    """Where record `index` of a Paged array starts."""
+def chunk_of(typing: Any, array: Any, index: Any) -> Typed:
+    """Which chunk of a Paged array holds record `index`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        table, shift, stride, length = cgutils.unpack_tuple(builder, args[0])
+        _, _, length, _, reciprocal = cgutils.unpack_tuple(builder, args[0])
         if BOUNDS_CHECKED:
             cgutils.do_boundscheck(context, builder, args[1], length)
-        chunk = builder.lshr(args[1], shift)
-        within = builder.sub(args[1], builder.shl(chunk, shift))
-        addresses = context.make_array(array[0])(context, builder, table).data
-        start = builder.load(builder.gep(addresses, [chunk]))
-        return builder.add(start, builder.mul(within, stride))
+        product = builder.mul(builder.zext(args[1], _I128), builder.zext(reciprocal, _I128))
+        return builder.trunc(builder.lshr(product, _I128(RECIPROCAL_BITS)), I64)
 
     return types.int64(array, types.int64), emit
+
+
+@inline
+def record_address(array: Paged, index: int) -> int:
+    chunk = chunk_of(array, index)
+    return array.addresses[natural(chunk)] + (index - chunk * array.per_chunk) * array.stride
 
 
 @inline
