@@ -9,8 +9,8 @@ from tachiomdb.encoding import Encoding
 from tachiomdb.engine.collection import Collection
 from tachiomdb.engine.search import selection
 from tachiomdb.engine.search.pipeline import search
+from tachiomdb.engine.search.scoring import Stopwatch
 from tachiomdb.engine.search.selection import Scope
-from tachiomdb.engine.search.semantic import Stopwatch
 from tachiomdb.errors import ClosedError, ProgrammingError
 from tachiomdb.types import ArrayLike, Document, Hit, Id, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope

@@ -215,10 +215,11 @@ def rescored(stored, vectors, estimates=(), k=1):
     centroids = Centroids(*decoder[:4], paged(links), np.empty(0, np.uint32), 4.0)
     longest_code = float(np.linalg.norm(stored.book, axis=2).max())
     parts = np.empty(0, SEGMENT), np.empty(0, SLAB), 0
-    index = Index(centroids, decoder, np.zeros(20, np.float32), 1.0, longest_code, *parts)
+    starts, radii = np.array([0, 20]), np.zeros(20, np.float32)
+    index = Index(centroids, decoder, starts, radii, 0.0, 1.0, longest_code, *parts)
     query = as_query(vectors)
     scratch = empty_scratch(len(query.blocks), vectors.shape[1], Capacity(23, 0, 67))
-    unit = compiled.find_centroids(centroids, query, False, 1, 1, scratch.walk)
+    unit = compiled.find_centroids(centroids, query, False, 1, 1, scratch.walk, scratch.missing)
     heap, scores = np.full(k, -np.inf), np.empty(len(stored.places))
     task = Rescoring(unit, np.array(estimates, float), k, 2.0, heap, scores)
     return scores[: compiled.rescore(index, stored.places, vectors, query, task, scratch)]

@@ -5,23 +5,31 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tachiomdb import SearchSettings
 from tachiomdb.engine.parts.generation import mean_decoder
+from tachiomdb.engine.search.tuning import Shape, choose_stages
 from tachiomdb.index import postings
 from tachiomdb.index.byte_vectors import ByteVectors, starts_of, sum_by_label
 from tachiomdb.index.graph import build_graph
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.workers import Workers
-from tachiomdb.kernels.compiled import fill_query, find_centroids, gather, shortlist
+from tachiomdb.kernels.compiled import (
+    choose_probes,
+    fill_query,
+    find_centroids,
+    gather,
+    refine,
+    sift,
+    sum_residuals,
+)
 from tachiomdb.kernels.layout import (
     APART,
     DONE,
     LOW_HALF,
-    ONE,
+    NARROW,
     SEGMENT,
     SLAB,
-    UNVERIFIED,
     Centroids,
-    Dials,
     Index,
     chunked,
     empty_query,
@@ -51,6 +59,10 @@ def as_query(vectors):
 def rounded_to_8_bits(vectors):
     steps = np.abs(vectors).max(axis=1, keepdims=True) / 127
     return np.rint(vectors / steps) * steps
+
+
+def decoded(book, codes):
+    return book[np.arange(len(book)), codes].reshape(len(codes), -1)
 
 
 def in_chunks(array, per_chunk):
@@ -111,6 +123,16 @@ def test_pq_encoding_finds_the_nearest_code(rng, width):
     np.testing.assert_array_equal(Codebook.of(book).encode(vectors), distances.argmin(axis=2))
 
 
+@widths
+def test_sums_of_residuals(rng, width):
+    book, lengths = normal(rng, width // 4, 256, 4), np.array([1, 7, 30])
+    tags = rng.integers(0, 1 << 32, 38, np.uint32)
+    codes, sums = rng.integers(0, 256, (38, width // 4), np.uint8), np.empty((3, width), np.float32)
+    sum_residuals(paged(book), tags, codes, lengths, sums)
+    residuals = decoded(book, codes) * (tags & 255)[:, None]
+    np.testing.assert_allclose(sums, np.add.reduceat(residuals, [0, 1, 8]), atol=0.01)
+
+
 def make_centroids(rng, count, width, side_count):
     latent = normal(rng, count + side_count, 8) @ normal(rng, 8, width)
     vectors = latent / np.linalg.norm(latent, axis=1, keepdims=True)
@@ -120,8 +142,8 @@ def make_centroids(rng, count, width, side_count):
     centroids = Centroids(
         values, rows.scales, side.paged, side.scales, links, graph.entry_points, 1.1
     )
-    decoded = np.concatenate([rows.decode(), side.decode()])
-    return SimpleNamespace(centroids=centroids, vectors=decoded, held=(held, also_held, side))
+    vectors = np.concatenate([rows.decode(), side.decode()])
+    return SimpleNamespace(centroids=centroids, vectors=vectors, held=(held, also_held, side))
 
 
 @widths
@@ -132,7 +154,9 @@ def test_scan_and_walk_find_the_best_centroids(rng, width, tokens, scan):
     scratch = empty_scratch(1, width, Capacity(6005, 0, 0))
     for _ in range(2):  # the second search must not see the first one's scores
         vectors = 30 * made.vectors[rng.integers(0, 6000, tokens)]
-        unit = find_centroids(made.centroids, as_query(vectors), scan, beam, beam, scratch.walk)
+        unit = find_centroids(
+            made.centroids, as_query(vectors), scan, beam, beam, scratch.walk, scratch.missing
+        )
         expected = made.vectors @ rounded_to_8_bits(vectors).T * unit
         met = scratch.walk.met[0, : scratch.walk.counts[0, 0]]
         assert len(set(met)) == len(met) and set(range(6000, 6005)) <= set(met)
@@ -146,161 +170,257 @@ def test_scan_and_walk_find_the_best_centroids(rng, width, tokens, scan):
         )
 
 
-def make_segment(rng, documents, subspaces, first_document, first_side):
-    """Random codes over 500 trained centroids and 3 of the side table."""
-    lengths = rng.integers(1, 20, documents)
+def make_segment(rng, count, subspaces, first_document, first_side):
+    """Random codes and topics, over 500 trained centroids and 3 of the side table."""
+    lengths = rng.integers(1, 20, count)
     starts, centroids = starts_of(lengths), rng.integers(0, 503, lengths.sum())
-    entries = (centroids << 8 | rng.integers(0, 256, len(centroids))).astype(np.uint32)
+    tags = (centroids << 8 | rng.integers(0, 256, len(centroids))).astype(np.uint32)
     codes = rng.integers(0, 256, (len(centroids), subspaces), np.uint8)
-    chunk = np.frombuffer(entries.tobytes() + codes.tobytes(), np.uint8)
-    columns = [0 * lengths, 4 * starts[:-1], entries.nbytes + subspaces * starts[:-1], lengths]
-    lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503, documents)
-    values, held = in_chunks(lists.values, 13)
-    rows, places = np.arange(documents) + 2 * first_document, np.stack(columns, 1).astype(np.int32)
+    topics = rng.integers(0, 256, (count, subspaces + 1), np.uint8)
+    chunk = np.frombuffer(tags.tobytes() + codes.tobytes(), np.uint8)
+    columns = [0 * lengths, 4 * starts[:-1], tags.nbytes + subspaces * starts[:-1], lengths]
+    lists = postings.invert(postings.document_pairs(centroids, lengths, 0), 503, count)
+    (values, held), (topic_chunks, also_held) = in_chunks(lists.values, 13), in_chunks(topics, 3)
+    rows, places = np.arange(count) + 2 * first_document, np.stack(columns, 1).astype(np.int32)
     chunks = np.array([chunk.ctypes.data], np.int64)
     record = (
-        *(
-            first_document,
-            documents,
-            lists.buckets.ctypes.data,
-            len(lists.buckets) - 1,
-            lists.shift,
-            lists.document_bits,
-        ),
-        *(
-            values.addresses.ctypes.data,
-            values.length,
-            values.per_chunk,
-            values.reciprocal,
-            values.stride,
-            first_side,
-            3,
-        ),
+        *(first_document, count, lists.buckets.ctypes.data, len(lists.buckets) - 1, lists.shift),
+        *(lists.document_bits, values.addresses.ctypes.data, values.length, values.per_chunk),
+        *(values.reciprocal, values.stride, first_side, 3),
     )
     slab = (
-        *(first_document, documents, rows[0], rows[-1] + 1, rows.ctypes.data, places.ctypes.data),
-        *(chunks.ctypes.data, 1, 0, 0, 0, APART, 0, first_side),
+        *(first_document, count, rows[0], rows[-1] + 1, rows.ctypes.data, places.ctypes.data),
+        *(chunks.ctypes.data, 1, 0, 0, 0, topic_chunks.addresses.ctypes.data, 3, APART, 0),
+        first_side,
     )
     numbered = centroids + first_side * (centroids >= 500)
-    tokens = [np.split(column, starts[1:-1]) for column in (numbered, entries & 255, codes)]
-    return SimpleNamespace(
-        record=record,
-        slab=slab,
-        chunks=chunks,
-        documents={
-            row: (row - first_document, *parts) for row, *parts in zip(rows, *tokens, strict=True)
-        },
-        held=(chunk, held, values, rows, places, lists),
-    )
+    documents = [
+        SimpleNamespace(
+            row=row, centroids=numbered[a:b], lengths=tags[a:b] & 255, codes=codes[a:b], topic=topic
+        )
+        for row, a, b, topic in zip(rows, starts, starts[1:], topics, strict=False)
+    ]
+    tables = {"codes": chunks, "lists": values.addresses, "topics": topic_chunks.addresses}
+    held = chunk, held, also_held, rows, places, lists
+    return SimpleNamespace(record=record, slab=slab, tables=tables, documents=documents, held=held)
+
+
+class Searched:
+    """A made-up index of 75 documents, a query, and what NumPy makes of them."""
+
+    def __init__(self, rng, width, tokens):
+        self.made, book = make_centroids(rng, 500, width, 6), normal(rng, width // 4, 256, 4)
+        self.book = (
+            book / np.linalg.norm(book, axis=2, keepdims=True) / np.float32(np.sqrt(width // 4))
+        )
+        self.segments = [
+            make_segment(rng, count, width // 4, first, side)
+            for count, first, side in [(70, 0, 0), (5, 70, 3)]
+        ]
+        self.documents = self.segments[0].documents + self.segments[1].documents
+        self.radii, self.vectors = rng.random(500, np.float32), normal(rng, tokens, width)
+        decoder = mean_decoder(np.zeros(width, np.float32))
+        self.index = Index(
+            self.made.centroids,
+            decoder._replace(codebook=paged(self.book), length_step=0.002),
+            np.arange(0, 501, 10),
+            self.radii,
+            *(0.5, 1.0, float(np.linalg.norm(self.book, axis=2).max())),
+            np.array([segment.record for segment in self.segments], SEGMENT),
+            np.array([segment.slab for segment in self.segments], SLAB),
+            75,
+        )
+        self.query, self.tokens = as_query(self.vectors), tokens
+        self.scratch = empty_scratch(len(self.query.blocks), width, Capacity(506, 75, 20))
+        self.scores = self.made.vectors @ rounded_to_8_bits(self.vectors).T
+        self.norms = np.linalg.norm(self.vectors, axis=1)
+        # Half a step of the 8-bit table for each query token, at the longest residual.
+        self.slack = tokens * self.norms.max() * 0.51 / 254
+
+    def run(self, allowed=255, **changes):
+        """All stages, or those up to one that lacks a chunk. By default none stops early."""
+        everything = SearchSettings(k_centroids=8, k_docs_to_score=1000)
+        shape = Shape(*self.vectors.shape, 75, 1.0, 10, True)
+        dials = choose_stages(10, 1.0, everything, shape).dials
+        dials = dials._replace(**{"reach": 1e3, "sift_reach": 1e3, "sample": 5} | changes)
+        index, query, scratch = self.index, self.query, self.scratch
+        self.unit, _ = choose_probes(index, query, dials, scratch)
+        if not scratch.missing[0]:
+            reached = gather(index, dials, scratch)
+            self.credits = dict(
+                zip(
+                    scratch.gather.reached[:reached].tolist(),
+                    scratch.gather.credits.tolist(),
+                    strict=False,
+                )
+            )
+        if not scratch.missing[0]:
+            bitmap = np.full(32, allowed, np.uint8)
+            self.status, sifted = sift(index, query, bitmap, reached, dials, self.unit, scratch)
+            self.candidates = scratch.shortlist.candidates[:sifted].copy()
+        if not scratch.missing[0]:
+            _, listed = refine(index, query, sifted, dials, self.unit, scratch)
+            self.rows = scratch.shortlist.rows[:listed].tolist()
+
+    def lanes(self, name):
+        """Of scratch.probes, as scores."""
+        return getattr(self.scratch.probes, name).ravel()[: self.tokens] / self.unit
+
+    def beats(self, name):
+        """[centroids, tokens]: whether each beats those lanes anywhere in the token's block."""
+        walk, bars = self.scratch.walk, getattr(self.scratch.probes, name)
+        blocks = [(walk.lanes[b, walk.slots[b]] > bars[b]).any(axis=1) for b in range(len(bars))]
+        return np.transpose(blocks)[:, np.arange(self.tokens) // 32]
+
+    def residuals(self, codes, lengths):
+        return 0.002 * lengths[:, None] * decoded(self.book, codes) @ self.vectors.T
+
+    def topic(self, document):
+        return self.residuals(document.topic[None, :-1], document.topic[-1:])[0]
+
+    def token_scores(self, document):
+        return self.scores[document.centroids] + self.residuals(document.codes, document.lengths)
 
 
 @pytest.fixture
 def searched(rng, width, tokens):
-    made, book = make_centroids(rng, 500, width, 6), normal(rng, width // 4, 256, 4)
-    book /= np.linalg.norm(book, axis=2, keepdims=True) * np.float32(np.sqrt(width // 4))
-    segments = [make_segment(rng, 70, width // 4, 0, 0), make_segment(rng, 5, width // 4, 96, 3)]
-    records = np.array([segment.record for segment in segments], SEGMENT)
-    radii = rng.random(500, np.float32)
-    decoder = mean_decoder(np.zeros(width, np.float32))._replace(
-        codebook=paged(book), length_step=0.002
-    )
-    longest_code = float(np.linalg.norm(book, axis=2).max())
-    slabs = np.array([segment.slab for segment in segments], SLAB)
-    index = Index(made.centroids, decoder, radii, 1.0, longest_code, records, slabs, 128)
-    vectors = normal(rng, tokens, width)
-    query, everything = as_query(vectors), np.full(32, 255, np.uint8)
-    scratch = empty_scratch(len(query.blocks), width, Capacity(506, 128, 20))
+    return Searched(rng, width, tokens)
 
-    def run(allowed=everything, scan=True, expected=DONE, **changes):
-        dials = Dials(8, 8, 64, 1000, 1000, 1000, False, 2.0, 0, -1.0, 128, 1e9, 1e3)
-        dials = dials._replace(**changes)
-        unit = find_centroids(index.centroids, query, scan, dials.beam, dials.probes, scratch.walk)
-        gather(index, query, dials.probes, unit, scratch)
-        status, count = shortlist(index, query, allowed, dials, unit, scratch)
-        assert status == expected
-        return count
 
-    documents = segments[0].documents | segments[1].documents
-    return SimpleNamespace(**locals())
+@widths
+@lengths
+def test_a_floor_is_what_documents_get_from_the_centroids_not_probed(searched):
+    searched.run()
+    cuts, step = searched.lanes("cuts"), 1 / searched.unit
+    np.testing.assert_allclose(cuts + step, np.sort(searched.scores[:500], axis=0)[-8], atol=step)
+    sampled = (searched.scores[searched.documents[n].centroids] for n in (7, 22, 37, 52, 67))
+    tops = np.array([np.where(own > cuts + step / 2, -np.inf, own).max(axis=0) for own in sampled])
+    expected = np.where(np.isinf(tops), cuts, tops).mean(axis=0)
+    np.testing.assert_allclose(searched.lanes("floors"), expected, atol=step)
+
+
+@pytest.mark.parametrize(("width", "tokens"), [(128, 1)])
+def test_all_centroids_near_the_top_are_probed_with_their_tokens_others(searched):
+    searched.run(scan=False, beam=1, probes=2, plateau=1.0)
+    floor, met = searched.lanes("floors"), searched.scratch.walk.met[0]
+    expected = floor + 0.1 * (searched.scratch.walk.best[0, 0, 0] / searched.unit - floor)
+    walked = met[6 : searched.scratch.walk.counts[0, 0]].copy()
+    searched.run(scan=False, beam=1, probes=2, plateau=0.1, sample=5)
+    np.testing.assert_allclose(searched.lanes("cuts"), expected, atol=1 / searched.unit)
+    near = np.flatnonzero(searched.scores[:500, 0] > expected + 1 / searched.unit)
+    siblings = near[np.isin(near // 10, np.intersect1d(near, walked) // 10)]
+    probed = searched.scratch.probes.probed[: searched.scratch.probes.starts[1]]
+    assert set(siblings) - set(walked) and set(siblings) <= set(probed)
 
 
 @widths
 @lengths
 def test_gather_credits_the_best_probed_centroid_of_each_token(searched):
-    count = searched.run()
-    scores = searched.made.vectors @ rounded_to_8_bits(searched.vectors).T
-    norms = np.linalg.norm(searched.vectors, axis=1)
-    unit = ONE / (1.1 * norms.max())
-    scores = np.rint(scores * unit)
-    allowances = 0.2 * unit * np.outer(np.pad(searched.radii, (0, 6)), norms)
-    last = np.sort(scores[:500], axis=0)[-8]
-    gains = np.maximum(scores + allowances - (last - 0.3 * np.abs(last)), 0)
-    for first in range(0, searched.tokens, 32):
-        block = slice(first, first + 32)
-        gains[~(scores[:, block] >= last[block]).any(axis=1), block] = 0
-    numbers = [number for number, *_ in searched.documents.values()]
-    expected = np.array(
-        [gains[ids].max(axis=0).sum() for _, ids, *_ in searched.documents.values()]
+    searched.run()
+    floors, probed = searched.lanes("floors"), searched.beats("cuts")
+    looseness = 0.2 * np.outer(np.pad(searched.radii, (0, 6)) - 0.5, searched.norms)
+    imputed = floors + 0.15 * (searched.lanes("cuts") - floors)
+    gains = np.maximum(searched.scores + looseness - imputed, 0) * probed
+    reached = [n for n, d in enumerate(searched.documents) if probed[d.centroids].any()]
+    assert sorted(searched.credits) == reached
+    expected = np.array([gains[searched.documents[n].centroids].max(axis=0).sum() for n in reached])
+    expected *= searched.unit * searched.scratch.probes.credit_per_unit[0]
+    np.testing.assert_allclose(
+        [searched.credits[n] for n in reached], expected, atol=0.6 + searched.tokens / 4
     )
-    credits = searched.scratch.gather.credits[numbers]
-    np.testing.assert_allclose(credits / credits.max(), expected / expected.max(), atol=0.03)
-    order = searched.scratch.gather.candidates[:count] & LOW_HALF
-    assert order.tolist() == sorted(numbers, key=lambda n: (-searched.scratch.gather.credits[n], n))
+
+
+@pytest.mark.parametrize(("width", "tokens"), [(12, 5), (128, 45)])
+def test_fewer_leads_reach_fewer_documents_and_credit_them_the_same(searched):
+    searched.run()
+    everything = searched.credits
+    searched.run(lead_postings=10, lead_share=0.0, strong_gain=255)
+    assert searched.credits.items() < everything.items() and 0 < len(searched.credits) < 20
+
+
+@widths
+@lengths
+def test_candidates_are_ranked_by_credit_and_topic(searched):
+    searched.run()
+    numbers, ranks = (searched.candidates & LOW_HALF).tolist(), -(searched.candidates >> 32)
+    assert searched.status == NARROW and sorted(numbers) == sorted(searched.credits)
+    assert (np.diff(ranks) <= 0).all()
+    to_credit = searched.unit * searched.scratch.probes.credit_per_unit[0]
+    expected = [
+        searched.credits[n] + to_credit * searched.topic(searched.documents[n]).sum()
+        for n in numbers
+    ]
+    np.testing.assert_allclose(ranks, expected, atol=1.01)
+
+
+@widths
+@lengths
+def test_sifting_is_maxsim_of_the_promising_tokens_and_the_topic(searched):
+    searched.run()
+    promising, floors = searched.beats("bars"), searched.lanes("floors")
+    for candidate, sifted in zip(
+        searched.candidates, searched.scratch.shortlist.sifted, strict=False
+    ):
+        document = searched.documents[candidate & LOW_HALF]
+        own = np.where(promising[document.centroids], searched.token_scores(document), -np.inf)
+        expected = np.maximum(own.max(axis=0), floors + searched.topic(document)).sum()
+        assert abs(sifted / searched.unit - expected) <= searched.slack
 
 
 @widths
 @lengths
 @pytest.mark.parametrize("reach", [0.0, 1e3])
-def test_refine_is_maxsim_of_the_decoded_vectors(searched, reach):
-    count, vectors, book = searched.run(reach=reach, scan=False), searched.vectors, searched.book
-    rows, estimates = (
-        searched.scratch.shortlist.rows[:count],
-        searched.scratch.shortlist.estimates[:count],
-    )
-    assert sorted(rows) == sorted(searched.documents)
-    assert (np.diff(estimates) <= 1e-5).all()
-    # Half a step of the 8-bit table for each query token, at the longest residual.
-    slack = len(vectors) * np.linalg.norm(vectors, axis=1).max() * 0.51 / 254
-    for row, estimate in zip(rows, estimates, strict=True):
-        _, centroids, lengths, codes = searched.documents[row]
-        coarse = searched.made.vectors[centroids] @ rounded_to_8_bits(vectors).T
-        residuals = book[np.arange(len(book)), codes].reshape(len(codes), -1)
-        full = coarse + 0.002 * lengths[:, None] * residuals @ vectors.T
-        if reach:
-            assert abs(estimate - full.max(axis=0).sum()) <= slack
-        else:  # only the tokens whose centroid is best in some lane count
-            winners = (coarse == coarse.max(axis=0)).any(axis=1)
-            least = full[coarse.argmax(axis=0), np.arange(len(vectors))].sum()
-            assert winners.any() and estimate <= full.max(axis=0).sum() + slack
-            assert len(np.unique(centroids)) < len(centroids) or estimate >= least - slack
+def test_refining_is_maxsim_of_the_decoded_vectors(searched, reach):
+    searched.run(reach=reach, scan=False)
+    estimates = searched.scratch.shortlist.estimates[: len(searched.rows)]
+    by_row = {searched.documents[n].row: searched.documents[n] for n in searched.credits}
+    assert sorted(searched.rows) == sorted(by_row) and (np.diff(estimates) <= 1e-5).all()
+    for document, estimate in zip(map(by_row.get, searched.rows), estimates, strict=True):
+        full = searched.token_scores(document)
+        assert estimate <= full.max(axis=0).sum() + searched.slack
+        if not reach:  # only the tokens whose centroid is best in some lane are sure to count
+            full = full[
+                searched.scores[document.centroids].argmax(axis=0), np.arange(searched.tokens)
+            ][None]
+        assert estimate >= full.max(axis=0).sum() - searched.slack
 
 
-@widths
-@lengths
-def test_centroid_only_maxsim(searched):
-    searched.run(fewest=1, most=1)
-    _, centroids, *_ = searched.documents[searched.scratch.shortlist.rows[0]]
-    scores = searched.made.vectors[centroids] @ rounded_to_8_bits(searched.vectors).T
-    unit = ONE / (1.1 * np.linalg.norm(searched.vectors, axis=1).max())
-    tops = searched.scratch.refine.tops.ravel()[: searched.tokens]
-    np.testing.assert_allclose(tops, scores.max(axis=0) * unit, atol=0.6)
+@pytest.mark.parametrize(("width", "tokens"), [(12, 32)])
+def test_sifting_stops_once_the_top_is_far_above_the_later_half(searched):
+    searched.run(fewest=8, depth=2, confidence=1.0, patience=1.0)
+    sifted = searched.scratch.shortlist.sifted[: len(searched.candidates)]
+
+    def is_enough(count):
+        later = sifted[count // 2 : count]
+        return np.sort(sifted[:count])[-2] >= later.mean() + later.std(ddof=1)
+
+    assert searched.status == DONE and len(sifted) < len(searched.credits)
+    assert is_enough(len(sifted)) and not any(map(is_enough, range(8, len(sifted), 4)))
 
 
-@pytest.mark.parametrize(("width", "tokens"), [(12, 5)])
-def test_shortlist_keeps_to_allowed_rows_and_asks_for_missing_chunks(searched):
-    odd = np.full(32, 0b10101010, np.uint8)
-    count = searched.run(odd)
-    assert set(searched.scratch.shortlist.rows[:count]) == {
-        row for row in searched.documents if row % 2
-    }
-    searched.segments[1].chunks[0] = 0
-    assert searched.run(expected=UNVERIFIED) > 0
+@pytest.mark.parametrize(("width", "tokens"), [(12, 32)])
+def test_only_allowed_rows_that_are_still_in_their_slab_are_candidates(searched):
+    searched.index.slabs["first_row"][0] = 30
+    searched.run(allowed=0b10101010)
+    reached = [searched.documents[n].row for n in searched.credits]
+    assert set(searched.rows) == {row for row in reached if row % 2 and row >= 30} != set()
 
 
-@pytest.mark.parametrize(("width", "tokens"), [(12, 5)])
-def test_shortlist_skips_rows_that_have_left_their_slab(searched):
-    searched.slabs["first_row"][0] = 30
-    count = searched.run()
-    assert set(searched.scratch.shortlist.rows[:count]) == {
-        r for r in searched.documents if r >= 30
-    }
+@pytest.mark.parametrize(("width", "tokens"), [(12, 32)])
+@pytest.mark.parametrize("name", ["centroids", "graph", "lists", "topics", "codes"])
+def test_chunks_without_an_address_are_asked_for_and_never_read(searched, name):
+    searched.run(scan=False)
+    expected, centroids, missing = searched.rows, searched.made.centroids, searched.scratch.missing
+    tables = {"centroids": centroids.vectors.addresses, "graph": centroids.neighbours.addresses}
+    table = (tables | searched.segments[0].tables)[name]
+    addresses, searched.rows = table.copy(), None
+    table[:] = 0
+    for _ in range(len(table) + 1):
+        missing[0] = 0
+        searched.run(scan=False)
+        asked = (missing[1 : missing[0] + 1] - table.ctypes.data) // 8
+        if not len(asked):
+            break
+        assert not table[asked].any()
+        table[asked] = addresses[asked]
+    assert searched.rows == expected and table.any()

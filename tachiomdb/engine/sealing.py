@@ -20,7 +20,10 @@ class Sealer:
     def __init__(
         self, codec: Codec, generation: Generation | None, map_may_move: bool = False
     ) -> None:
-        """Coding goes on between reads. If the map may move then, the centroids are copied."""
+        """Coding goes on between reads. If the map may move then, the centroids are copied.
+
+        Otherwise the generation must be `whole`.
+        """
         self._codec, self.generation, self._needs_copy = codec, generation, map_may_move
         self._grid: Grid | None = generation.grid if generation else None
         self._width = 0
@@ -40,9 +43,10 @@ class Sealer:
         if np.isin(batch.kinds, codec.sealed_kinds).all() and (same_codes or not codec.write):
             sealed = sealed._replace(copies=batch.copies())
             if same_codes or target is None:
-                return lambda: sealed
+                return partial(self._with_topics, sealed)
         if target and self._needs_copy:
-            self.generation, self._needs_copy = Generation(txn, target.part.number, True), False
+            self.generation = Generation(txn, target.part.number, in_memory=True).whole(txn)
+            self._needs_copy = False
         floats = batch.floats()
         if self._grid is None and GRID in codec.sealed_kinds:
             self._grid = choose_grid(floats.vectors, target.coder.mean if target else None)
@@ -62,9 +66,14 @@ class Sealer:
                 )
             codes = generation.coder.encode(floats.vectors, floats.token_ids, nearest)
         if sealed.copies:
-            return sealed._replace(codes=codes)
+            return self._with_topics(sealed._replace(codes=codes))
         decoder = (
             generation.decoder(codes.side) if generation and codes else mean_decoder(self.mean())
         )
         copies = self._codec.sealed_copies(floats, sealed.lengths, codes, decoder)
-        return sealed._replace(codes=codes, copies=copies)
+        return self._with_topics(sealed._replace(codes=codes, copies=copies))
+
+    def _with_topics(self, sealed: Sealed) -> Sealed:
+        if self.generation is None or sealed.codes is None:
+            return sealed
+        return sealed._replace(topics=self.generation.coder.topics(sealed.codes, sealed.lengths))

@@ -163,7 +163,7 @@ class Writer(Snapshot):
 
     def _seal(self, indexed: bool) -> None:
         newest = self.manifest().generations[-1:] if indexed else ()
-        generation = self.open_part(Generation, newest[0].part) if newest else None
+        generation = self.open_part(Generation, newest[0].part).whole(self.txn) if newest else None
         self._rebuild(self.head.seal_from, self.head.next_row, generation)
         self.head.mark_sealed()
         self._unwritten.clear()

@@ -9,6 +9,7 @@ import numpy as np
 from tachiomdb.index.byte_vectors import ByteVectors, Targets, mean_by_label, squared_norms
 from tachiomdb.index.pq import Codebook, normalise
 from tachiomdb.index.tac import Vocabulary
+from tachiomdb.kernels.compiled import sum_residuals
 from tachiomdb.kernels.layout import LENGTH_BITS, NO_TOKEN
 
 LENGTH_STEPS = (1 << LENGTH_BITS) - 1
@@ -74,6 +75,16 @@ class Coder:
         tags = labels << LENGTH_BITS | np.minimum(steps, LENGTH_STEPS).astype(np.int64)
         joined = ByteVectors.join(side, vectors.shape[1])
         return Codes(tags.astype(np.uint32), self.codebook.encode(residuals), joined)
+
+    def topics(self, codes: Codes, lengths: np.ndarray) -> np.ndarray:
+        """The mean residual of each document of lengths int64 [n], coded like a token's.
+
+        It is uint8 [n, subspaces + 1]: the codes, and then the length.
+        """
+        sums = np.empty((len(lengths), len(self.mean)), np.float32)
+        sum_residuals(self.codebook.codes, codes.tags, codes.codes, lengths, sums)
+        steps = np.minimum(np.rint(normalise(sums) / lengths), LENGTH_STEPS).astype(np.uint8)
+        return np.column_stack([self.codebook.encode(sums), steps])
 
 
 def largest_norm(rows: ByteVectors) -> float:

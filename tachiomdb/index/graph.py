@@ -10,7 +10,7 @@ from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
 from tachiomdb.kernels.layout import LANES, Centroids, empty_query, paged
-from tachiomdb.kernels.spaces import empty_walk
+from tachiomdb.kernels.spaces import empty_walk, none_missing
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
 EF_CONSTRUCTION = 100
@@ -73,7 +73,7 @@ def _missed_by_walk(
             vectors = centroids.decode(picks) / np.float32(norm)
             if squared_norms(vectors).max() > 1e-12:
                 fill_query(vectors, query)
-                unit = find_centroids(walked, query, False, _CHECKED_BEAM, 0, space)
+                unit = find_centroids(walked, query, False, _CHECKED_BEAM, 0, space, none_missing())
                 floors = space.best[0, _CHECKED_BEAM - 1, : len(picks)]
                 belongs = squared_norms(vectors) * norm * unit > floors
                 missed.append(picks[belongs & (space.slots[0, picks] < 0)])
@@ -110,7 +110,7 @@ def nearest_centroids(
         block = vectors[first : first + LANES]
         if squared_norms(block).max() > 1e-30:
             fill_query(block, query)
-            unit = find_centroids(centroids, query, False, _CHECKED_BEAM, 0, space)
+            unit = find_centroids(centroids, query, False, _CHECKED_BEAM, 0, space, none_missing())
             met = space.met[0, : space.counts[0, 0]]
             closeness = space.lanes[0, : len(met), : len(block)] - unit * penalties[met, None]
             labels[first : first + LANES] = met[closeness.argmax(axis=0)]

@@ -41,7 +41,7 @@ STRETCHES = np.concatenate([1 / STRETCHES[::-1], STRETCHES]).astype(np.float32)
 # A segment's inverted lists, by address. Documents are numbered across all segments and slabs.
 SEGMENT = np.dtype(
     [
-        ("first_document", np.int64),  # a multiple of 32
+        ("first_document", np.int64),
         ("documents", np.int64),
         ("buckets", np.int64),  # -> uint32 [bucket_count + 1], starts in the postings
         ("bucket_count", np.int64),
@@ -71,6 +71,8 @@ SLAB = np.dtype(
         ("copy_places", np.int64),  # -> int32 [documents, 2]: chunk, copy at
         ("copy_chunks", np.int64),  # -> int64 [copy_chunk_count], zero until verified
         ("copy_chunk_count", np.int64),
+        ("topics", np.int64),  # -> int64 [*], the chunks of uint8 [documents, subspaces + 1]
+        ("topics_per_chunk", np.int64),  # zero if it has none
         ("common_copy", np.int64),  # if it has no copies: APART, or one that serves for all
         ("whole_mean", np.int64),  # -> as in `Decoder`, if it has no codes
         ("first_side", np.int64),
@@ -181,12 +183,14 @@ class Index(NamedTuple):
 
     centroids: Centroids
     decoder: Decoder
+    token_starts: I64_1D  # [groups + 1], each token's centroids
     radii: F32_1D  # [trained], the mean length of each centroid's residuals
+    mean_radius: float
     usual_radius: float  # one that few exceed
     longest_code: float
     segments: Annotated[np.ndarray, SEGMENT, 1]
     slabs: SLABS
-    documents: int  # the end of the last segment's numbers, a multiple of 32
+    documents: int  # the end of the last segment's numbers
 
 
 class Rescoring(NamedTuple):
@@ -202,31 +206,48 @@ class Rescoring(NamedTuple):
     deviations: float
     heap: F64_1D  # the best scores so far, the lowest first
     scores: F64_1D  # [n], the result; minus infinity for one that is left out
+    first: int = 0  # those before it have been scored by an earlier call
 
 
 class Dials(NamedTuple):
     """All of a search's policy that kernels follow. `engine/search/tuning.py` sets it."""
 
-    probes: int  # centroids probed per query token
+    scan: bool  # score every centroid, in place of a walk
+    probes: int  # centroids probed per query token, at least
     beam: int  # centroids per query token whose neighbours the walk visits
+    sample: int  # documents from which each lane's floor is measured
+    plateau: float  # all centroids are probed that lie so far from a lane's floor up to its top
+    siblings: int  # centroids met in looking for those, at most
+    # These two are shares of the way from a lane's floor up to its last probe's score.
+    imputed: float  # what a document that no probe reaches counts as
+    promising: float  # sifting looks at the tokens whose centroids score more
+
+    lead_postings: int  # documents are brought in by the best lists, up to about this length
+    lead_share: float  # and this share of all the lists
+    strong_gain: int  # and by any whose gain in some lane is over this, of 255
+    first_band: int  # documents of the most credit that are ranked with their topics
+    band: float  # more follow, so that there are this many for each that is sifted
+
     depth: int  # how many hits the stopping rules protect
-    fewest: int  # candidates always looked at
-    most: int  # candidates looked at, at most
-    futile: int  # give up if the top still changes after this many
-    reached_only: bool  # give up on coming to a document that no probe reached
-    patience: float  # stop this many times further on than the top last changed
+    fewest: int  # candidates always sifted
+    most: int  # candidates sifted, at most
+    futile: int  # give up if so many are not enough
+    confidence: float  # stop sifting once the top is so many standard deviations above the rest
+    patience: float  # but not before this many times further on than the top last changed
     spared: int  # so many of the top's last changes do not count for that
     alpha: float  # the paper's pruning of weak candidates; negative for none
-    warm_up: int  # candidates refined in any case, to learn how far PQ moves a score
-    deviations: float  # how far off a centroid-only score may be before PQ is skipped
-    reach: float  # how much of a residual's length may point along a query token
+    sift_reach: float  # how much of a residual's length may point along a query token
+
+    warm_up: int  # candidates refined in any case, to learn how far that moves an estimate
+    deviations: float  # how far off a sifted estimate may be before refining stops
+    reach: float  # like `sift_reach`
+
     skew_sample: int = 0  # a filter is tried on so many of gather's best, if any
     skew_least: int = 0  # and shuns them if it lets fewer than this through
 
 
-# How `shortlist` ends.
+# How `sift` ends.
 DONE = 0
-UNVERIFIED = 1  # it needs the chunks of its candidates to be verified, and another call
-NARROW = 2  # the probes reach too few documents
-FUTILE = 3  # gather's order is so poor that scoring everything is cheaper
-SKEWED = 4  # the filter leaves only weak matches, which lie close together
+NARROW = 1  # the probes reach too few documents
+FUTILE = 2  # gather's order says too little
+SKEWED = 3  # the filter leaves only weak matches, which lie close together

@@ -4,13 +4,13 @@ Bounded, because LMDB reuses freed pages only for values that fit a contiguous r
 """
 
 import mmap
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from tachiomdb.kernels.layout import CACHE_LINE, Paged, chunked
+from tachiomdb.kernels.layout import CACHE_LINE, chunked
 from tachiomdb.storage import keys, migrations
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction, address_of
@@ -76,21 +76,49 @@ class PartReader:
         self._copied.append(copied)
         return address_of(copied) + ALIGNING_BYTES
 
-    def read_paged(self, txn: Transaction, name: str, shape: Shape | list[int]) -> Paged:
-        shape = migrations.upgraded_shape(shape)
-        count = -(-shape["length"] // shape["per_chunk"])
-        addresses = [self.chunk_address(txn, name, i) for i in range(count)]
-        return chunked(np.array(addresses, np.int64), **shape)
-
-    def copy_paged(self, txn: Transaction, name: str, array: Paged, dtype: type) -> np.ndarray:
-        """A copy dtype [*] of all the values of an array that `read_paged` gave."""
-        chunks = (self.read_chunk(txn, name, i) for i in range(len(array.addresses)))
-        return np.frombuffer(b"".join(chunks), dtype)
-
     def read_summary(self, txn: Transaction) -> dict[str, Any]:
         prefix = keys.chunk(self.number, _SUMMARY, 0)[:-8]
         count = max(1, sum(1 for _ in txn.keys_from(prefix, prefix)))
         return unpack(b"".join(self.read_chunk(txn, _SUMMARY, i) for i in range(count)))
+
+
+class Chunks:
+    """One array of a part. A chunk's address is zero until it has been verified."""
+
+    def __init__(self, part: PartReader, name: str, count: int) -> None:
+        self.part, self.name, self.addresses = part, name, np.zeros(count, np.int64)
+        self.table: int = self.addresses.ctypes.data
+        self.complete = count == 0
+
+    def __len__(self) -> int:
+        return len(self.addresses)
+
+    def verify(self, txn: Transaction, numbers: np.ndarray | None = None) -> None:
+        """The chunks numbers int [*], or all."""
+        lacking = np.flatnonzero(self.addresses == 0)
+        wanted = lacking if numbers is None else np.intersect1d(lacking, numbers)
+        verify_chunks(txn, [(self, number) for number in wanted.tolist()])
+
+    def copy(self, txn: Transaction, dtype: type) -> np.ndarray:
+        """All of its values, as dtype [*]."""
+        chunks = (self.part.read_chunk(txn, self.name, number) for number in range(len(self)))
+        return np.frombuffer(b"".join(chunks), dtype)
+
+
+class PagedChunks(Chunks):
+    """An array that `write_paged` stored."""
+
+    def __init__(self, part: PartReader, name: str, shape: Shape | list[int]) -> None:
+        shape = migrations.upgraded_shape(shape)
+        super().__init__(part, name, -(-shape["length"] // shape["per_chunk"]))
+        self.paged = chunked(self.addresses, **shape)
+
+
+def verify_chunks(txn: Transaction, wanted: Sequence[tuple[Chunks, int]]) -> None:
+    for array, number in wanted:
+        array.addresses[number] = array.part.chunk_address(txn, array.name, number)
+    for array in {array for array, _ in wanted}:
+        array.complete = bool(array.addresses.all())
 
 
 def first_leftover(txn: Transaction, kept: Collection[int]) -> int | None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tachiomdb.engine.search.cascade import Method
 from tachiomdb.engine.search.pipeline import Request
 from tachiomdb.engine.search.selection import Scope
-from tachiomdb.engine.search.semantic import Method
 from tachiomdb.errors import DataError
 from tachiomdb.types import ArrayLike, Id, SearchSettings
 from tachiomdb.validation.filters import check_field, check_where

@@ -61,15 +61,15 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
 
 
 def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
-    generation = Generation(snapshot.txn, info.part)
+    generation = Generation(snapshot.txn, info.part).whole(snapshot.txn)
     centroids, what = generation.coder.centroids, f"generation {info.part}"
-    sizes = {centroids.vectors.length, len(centroids.scales), generation.neighbours.length}
+    sizes = {centroids.vectors.length, len(centroids.scales), generation.graph.paged.length}
     sizes |= {len(generation.radii), centroids.starts[-1]}
     _require(sizes == {info.centroids}, f"{what} has arrays of different lengths")
     _require(
         centroids.vectors.stride == padded_width(snapshot.head.dimension), f"{what} is misshapen"
     )
-    links = generation.part.copy_paged(snapshot.txn, "graph", generation.neighbours, np.uint32)
+    links = generation.graph.copy(snapshot.txn, np.uint32)
     highest = max(links.max(), generation.entry_points.max())
     _require(highest < info.centroids, f"the graph of {what} leads to no centroid")
 

@@ -102,7 +102,7 @@ class Rewrite:
         self._copy_documents(txn, workers)
         info = self._generation(txn, folder, workers)
         draft.txn.flush()
-        sealer = Sealer(codec_of(head), Generation(txn, info.part) if info else None)
+        sealer = Sealer(codec_of(head), Generation(txn, info.part).whole(txn) if info else None)
         new_part = lambda: PartWriter(head.take_part(), txn.put)  # noqa: E731
         job = Job(self._read, sealer, new_part, workers, renumber=rows.searchsorted)
         # Without an index there is nothing to seal the tail for, so it stays as precise as it is.

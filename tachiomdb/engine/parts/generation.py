@@ -1,5 +1,7 @@
 """A generation on disk: what one training run made."""
 
+from typing import Self
+
 import numpy as np
 
 from tachiomdb.index.byte_vectors import ByteVectors, Targets
@@ -8,8 +10,8 @@ from tachiomdb.index.grid import Grid, in_whole_numbers, whole_mean
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.tac import Vocabulary
 from tachiomdb.index.training import Trained
-from tachiomdb.kernels.layout import Centroids, Decoder
-from tachiomdb.storage.parts import PartReader, PartWriter
+from tachiomdb.kernels.layout import CODES, WORD, Centroids, Decoder, paged
+from tachiomdb.storage.parts import PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
 
@@ -39,32 +41,45 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
 
 
 class Generation:
-    """Centroids, graph and codebook are read in place, unless `in_memory`."""
+    """Centroids and graph are read in place, unless `in_memory`.
+
+    Searches verify the chunks that they need. Coding vectors needs the `whole`.
+    """
 
     def __init__(self, txn: Transaction, number: int, in_memory: bool = False) -> None:
         self.part = part = PartReader(number, in_memory)
         summary = part.read_summary(txn)
-        centroids, self.neighbours, codes = (
-            part.read_paged(txn, name, summary[name]) for name in ("centroids", "graph", "codebook")
+        self.vectors, self.graph, codebook = (
+            PagedChunks(part, name, summary[name]) for name in ("centroids", "graph", "codebook")
         )
+        codes = codebook.copy(txn, np.float32).reshape(-1, CODES, WORD)
         self.entry_points, self.radii = summary["entries"], summary["radii"]
+        self.mean_radius = float(self.radii.mean())
         self.usual_radius: float = summary["usual_radius"]
         self.largest_norm: float = summary["largest_norm"]
         self.coder = Coder(
             summary["mean"],
             Vocabulary(summary["tokens"], summary["groups"], ByteVectors(*summary["routers"])),
-            Targets(centroids, summary["scales"], summary["penalties"], summary["starts"], part),
-            Codebook(codes, summary["code_penalties"], part),
+            Targets(
+                self.vectors.paged, summary["scales"], summary["penalties"], summary["starts"], part
+            ),
+            Codebook(paged(codes), summary["code_penalties"], codes),
             summary["longest_residual"],
         )
         precision = summary.get("precision")  # format 1 had no grid
         self.grid = Grid(self.coder.mean, precision) if precision else None
-        whole, unit = in_whole_numbers(part.copy_paged(txn, "codebook", codes, np.float32), 127)
+        whole, unit = in_whole_numbers(codes.ravel(), 127)
         self._whole_codes, self._whole_mean = (
             whole.astype(np.int8).view(np.int32),
             whole_mean(summary["mean"]),
         )
         self._code_unit = float(unit)
+
+    def whole(self, txn: Transaction) -> Self:
+        for array in (self.vectors, self.graph):
+            if not array.complete:
+                array.verify(txn)
+        return self
 
     def centroids(self, side: ByteVectors, side_norm: float) -> Centroids:
         """With a side table, which the caller keeps alive."""
@@ -74,7 +89,7 @@ class Generation:
             trained.scales,
             side.paged,
             side.scales,
-            self.neighbours,
+            self.graph.paged,
             self.entry_points,
             norm,
         )

@@ -1,14 +1,16 @@
 """One generation with its segments and slabs, as the search kernels take them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.pager import Pager
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.shelf import Shelf, as_records
 from tachiomdb.engine.parts.slab import Slab
-from tachiomdb.kernels.layout import LANES, SEGMENT, Index
+from tachiomdb.kernels.layout import SEGMENT, Index
 from tachiomdb.kernels.spaces import Capacity
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import Head, SegmentInfo, SlabInfo
@@ -30,13 +32,14 @@ class Plan:
             numbers = {"first_document": first_document, "documents": document - first_document}
             numbers |= {"first_side": first_side, "side_count": side - first_side}
             fields.append(segment.describe() | numbers)
-            document = -(-document // LANES) * LANES
         held = [slab for *_, slabs in segments for slab in slabs]
         self.shelf = shelf = Shelf(head, generation, held, first_documents)
         self.index = Index(
             generation.centroids(shelf.side, shelf.side_norm),
             shelf.decoder,
+            generation.coder.centroids.starts,
             generation.radii,
+            generation.mean_radius,
             generation.usual_radius,
             max(float(np.sqrt(2 * generation.coder.codebook.penalties.max())), 1e-6),
             as_records(fields, SEGMENT),
@@ -47,6 +50,10 @@ class Plan:
         self.mean_length = sum(info.tokens for info, _ in held) // self.documents
         centroids = self.index.centroids.vectors.length + len(shelf.side)
         self.capacity = Capacity(centroids, document, shelf.longest)
+
+    @cached_property
+    def pager(self) -> Pager:
+        return Pager([*self.shelf.arrays(), *(segment.chunks for _, segment, _ in self._segments)])
 
     def rows_in(self, bitmap: np.ndarray) -> np.ndarray:
         """Its rows int64 [*] whose bits are set in a bitmap uint8 [*] of live rows."""

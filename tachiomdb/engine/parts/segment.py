@@ -10,7 +10,7 @@ from tachiomdb.index import postings
 from tachiomdb.index.coding import MAX_CENTROIDS
 from tachiomdb.kernels.layout import LENGTH_BITS
 from tachiomdb.storage.manifest import SlabInfo
-from tachiomdb.storage.parts import PartReader, PartWriter
+from tachiomdb.storage.parts import PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
 
@@ -59,19 +59,19 @@ class Inverter:
 
 
 class Segment:
-    """The lists are read in place."""
+    """The lists are read in place, and verified as searches first need them."""
 
     def __init__(self, txn: Transaction, number: int) -> None:
-        self._part = PartReader(number)
-        summary = self._part.read_summary(txn)
-        self._postings = self._part.read_paged(txn, "postings", summary["postings"])
+        summary = (part := PartReader(number)).read_summary(txn)
+        self.chunks = PagedChunks(part, "postings", summary["postings"])
+        self._postings = self.chunks.paged
         self._buckets, self._bucket_shift = summary["buckets"], summary["bucket_shift"]
         self._document_bits = summary.get("document_bits", 16)  # format 1 did not say
 
     def lists(self, txn: Transaction) -> postings.Postings:
         """A copy of the inverted lists."""
         kind = np.uint16 if self._postings.stride == 2 else np.uint32
-        values = self._part.copy_paged(txn, "postings", self._postings, kind)
+        values = self.chunks.copy(txn, kind)
         return postings.Postings(values, self._buckets, self._bucket_shift, self._document_bits)
 
     def describe(self) -> dict[str, int]:
@@ -81,7 +81,7 @@ class Segment:
             "bucket_count": len(self._buckets) - 1,
             "bucket_shift": self._bucket_shift,
             "document_bits": self._document_bits,
-            "postings": self._postings.addresses.ctypes.data,
+            "postings": self.chunks.table,
             "posting_count": self._postings.length,
             "postings_per_chunk": self._postings.per_chunk,
             "postings_reciprocal": self._postings.reciprocal,

@@ -1,19 +1,24 @@
 """The slabs of one generation, or those of none, as kernels find documents in them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from tachiomdb.engine.parts.generation import Generation, mean_decoder
+from tachiomdb.engine.parts.pager import Pager
 from tachiomdb.engine.parts.slab import Slab
 from tachiomdb.index.byte_vectors import ByteVectors, padded_width, starts_of
 from tachiomdb.kernels.compiled import locate_rows
-from tachiomdb.kernels.layout import APART, CODES_AS_FLOAT16, CODES_AS_INT8, LOW_HALF, SLAB
+from tachiomdb.kernels.layout import APART, CODES_AS_FLOAT16, CODES_AS_INT8, SLAB, paged
+from tachiomdb.kernels.spaces import none_missing
 from tachiomdb.storage.copies import header_alone
 from tachiomdb.storage.manifest import Head, SlabInfo
+from tachiomdb.storage.parts import Chunks
 from tachiomdb.storage.transaction import Transaction, address_of
 
 _CODES_ALONE = {"int8": header_alone(CODES_AS_INT8), "float16": header_alone(CODES_AS_FLOAT16)}
+_NOTHING = paged(np.empty(0))
 
 
 def as_records(fields: Sequence[dict[str, int]], dtype: np.dtype) -> np.ndarray:
@@ -53,35 +58,33 @@ class Shelf:
         ]
         self.records = as_records(fields, SLAB)
 
-    def _owners(self, rows: np.ndarray) -> np.ndarray:
-        """The slab int64 [n] in whose range each of rows int64 [n] is, or -1."""
-        owners = np.searchsorted(self.records["first_row"], rows, "right") - 1
-        return np.where(rows < np.append(self.records["end_row"], 0)[owners], owners, -1)
+    def arrays(self) -> list[Chunks]:
+        under = [self.generation.vectors, self.generation.graph] if self.generation else []
+        return under + [
+            array
+            for slab in self._slabs
+            for array in (slab.codes, slab.copies, slab.topics)
+            if array
+        ]
+
+    @cached_property
+    def _pager(self) -> Pager:
+        return Pager(self.arrays())
 
     def places(
         self, txn: Transaction, rows: np.ndarray, find_apart: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """The places int64 [n, 5] of live rows int64 [n], valid as long as the txn's views are.
 
+        Their codes, copies and centroids are verified.
         `find_apart` gives the addresses of the copies that are values of their own.
         """
-        places = np.empty((len(rows), 5), np.int64)
-        if not locate_rows(self.records, rows, places):
-            return places
-        copies, is_held = places[:, 0], places[:, 3] > 0
-        if len(unverified := rows[is_held & ((copies == 0) | (places[:, 1] == 0))]):
-            owners = self._owners(unverified)
-            for owner in set(owners.tolist()):
-                slab = self._slabs[owner]
-                slab.verify(txn, np.searchsorted(slab.rows, unverified[owners == owner]), True)
-            locate_rows(self.records, rows, places)
-        if len(apart := np.flatnonzero(copies == APART)):
-            copies[apart] = find_apart(rows[apart])
+        places, missing = np.empty((len(rows), 5), np.int64), none_missing()
+        settled = self.generation is None or self.generation.vectors.complete
+        centroids = _NOTHING if settled else self.decoder.centroids
+        if self._pager.run(
+            txn, missing, locate_rows, self.records, centroids, rows, places, missing
+        ):
+            apart = np.flatnonzero(places[:, 0] == APART)
+            places[apart, 0] = find_apart(rows[apart])
         return places
-
-    def verify_codes(self, txn: Transaction, candidates: np.ndarray) -> None:
-        """Make the codes of a kernel's candidates int64 [*] readable."""
-        documents, firsts = candidates & LOW_HALF, self.records["first_document"]
-        owners = np.searchsorted(firsts, documents, "right") - 1
-        for owner in set(owners.tolist()):
-            self._slabs[owner].verify(txn, documents[owners == owner] - firsts[owner], False)

@@ -1,7 +1,7 @@
 """A slab on disk: the codes and stored copies of a range of rows, in chunks of whole documents."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from tachiomdb.kernels.compiled import copy_spans
 from tachiomdb.kernels.layout import WORD
 from tachiomdb.storage.chunking import ChunkPacker
 from tachiomdb.storage.manifest import SlabInfo
-from tachiomdb.storage.parts import PartReader, PartWriter
+from tachiomdb.storage.parts import Chunks, PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
 _CHUNK, _TAGS_AT, _CODES_AT, _TOKENS = range(4)
+_TOPIC_TOKENS = 8  # shorter documents are sifted so fast that their topics are not worth storing
 _LONG_TOKENS = 16  # such documents' codes start on half a cache line, so that no code straddles two
 
 
@@ -26,6 +27,7 @@ class Sealed(NamedTuple):
     lengths: np.ndarray  # int64 [n], in tokens
     codes: Codes | None  # None before there is a generation
     copies: list[bytes]
+    topics: np.ndarray | None = None  # uint8 [n, subspaces + 1], if there are codes
 
 
 def _padded(record: bytes, multiple: int) -> bytes:
@@ -42,6 +44,7 @@ class SlabWriter:
         self._rows: list[np.ndarray] = []
         self._lengths: list[np.ndarray] = []
         self._side: list[ByteVectors] = []
+        self._topics: list[np.ndarray] = []
         self.tokens = 0
 
     def append(self, sealed: Sealed) -> np.ndarray | None:
@@ -51,8 +54,9 @@ class SlabWriter:
         self.tokens += int(sealed.lengths.sum())
         for copy in sealed.copies:
             self._copies.append(_padded(copy, 8))
-        if sealed.codes is None:
+        if sealed.codes is None or sealed.topics is None:
             return None
+        self._topics.append(sealed.topics)
         first_side = self._trained + sum(map(len, self._side))
         tags, codes, side = sealed.codes.with_side_from(self._trained, first_side)
         self._side.append(side)
@@ -68,12 +72,18 @@ class SlabWriter:
             ByteVectors.join(self._side, len(self._mean)),
         )
         places[:, _TOKENS] = lengths
-        summary = {"rows": rows, "places": places, "copy_places": self._copies.finish()}
+        summary: dict[str, Any] = {
+            "rows": rows,
+            "places": places,
+            "copy_places": self._copies.finish(),
+        }
         if self._generation is not None:
             places[:, [_CHUNK, _CODES_AT]] = self._codes.finish()
             places[:, _TAGS_AT] = (
                 places[:, _CODES_AT] + -(-lengths * (len(self._mean) // WORD) // 4) * 4
             )
+            if self.tokens >= _TOPIC_TOKENS * len(rows):
+                summary["topics"] = self._part.write_paged("topics", np.concatenate(self._topics))
         else:
             summary["mean"] = self._mean
         self._part.write_summary(
@@ -87,15 +97,17 @@ class Slab:
     """A chunk is verified when it is first needed, and read in place from then on."""
 
     def __init__(self, txn: Transaction, number: int) -> None:
-        self._part = PartReader(number)
-        summary = self._part.read_summary(txn)
+        summary = (part := PartReader(number)).read_summary(txn)
         self.rows: np.ndarray = summary["rows"]
         self._places = summary["places"]
         self._copy_places = summary.get("copy_places", np.empty((0, 2), np.int32))
         self._whole_mean = whole_mean(summary["mean"]) if "mean" in summary else None
         chunks = self._places[:, _CHUNK].max() + 1 if self._whole_mean is None else 0
-        self._chunks = np.zeros(chunks, np.int64)
-        self._copy_chunks = np.zeros(self._copy_places[:, 0].max(initial=-1) + 1, np.int64)
+        self.codes = Chunks(part, "codes", chunks)
+        self.copies = Chunks(part, "copies", self._copy_places[:, 0].max(initial=-1) + 1)
+        self.topics = (
+            PagedChunks(part, "topics", summary["topics"]) if "topics" in summary else None
+        )
         self.side, self.side_norm = ByteVectors(*summary["side"]), summary["side_norm"]
         self.lengths: np.ndarray = self._places[:, _TOKENS]
         self.longest = int(self.lengths.max())
@@ -106,31 +118,21 @@ class Slab:
             "documents": len(self.rows),
             "rows": self.rows.ctypes.data,
             "places": self._places.ctypes.data,
-            "chunks": self._chunks.ctypes.data,
-            "chunk_count": len(self._chunks),
+            "chunks": self.codes.table,
+            "chunk_count": len(self.codes),
             "copy_places": self._copy_places.ctypes.data,
-            "copy_chunks": self._copy_chunks.ctypes.data,
-            "copy_chunk_count": len(self._copy_chunks),
+            "copy_chunks": self.copies.table,
+            "copy_chunk_count": len(self.copies),
+            "topics": self.topics.table if self.topics else 0,
+            "topics_per_chunk": self.topics.paged.per_chunk if self.topics else 0,
             "whole_mean": 0 if self._whole_mean is None else self._whole_mean.ctypes.data,
         }
-
-    def verify(self, txn: Transaction, positions: np.ndarray, copies: bool) -> None:
-        """Give kernels the codes, and maybe the copies, of the documents at positions int64 [*]."""
-        arrays = [
-            ("codes", self._places, self._chunks),
-            ("copies", self._copy_places, self._copy_chunks),
-        ]
-        for name, places, addresses in arrays[: 1 + copies]:
-            if len(addresses):
-                chunks = places[positions, 0]
-                for chunk in set(chunks[addresses[chunks] == 0].tolist()):
-                    addresses[chunk] = self._part.chunk_address(txn, name, chunk)
 
     def tags(self, txn: Transaction, span: slice) -> np.ndarray:
         """The tags uint32 [tokens] of a span of its documents, live or not."""
         places = self._places[span]
-        self.verify(txn, np.arange(len(self.rows))[span], copies=False)
-        addresses = self._chunks[places[:, _CHUNK]] + places[:, _TAGS_AT]
+        self.codes.verify(txn, places[:, _CHUNK])
+        addresses = self.codes.addresses[places[:, _CHUNK]] + places[:, _TAGS_AT]
         return copied(addresses, 4 * places[:, _TOKENS].astype(np.int64)).view(np.uint32)
 
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tachiomdb.engine import gate, reading
+from tachiomdb.engine.search.cascade import Method
 from tachiomdb.engine.search.filters import Has, Not, matching
+from tachiomdb.engine.search.scoring import Scorer, Stopwatch
 from tachiomdb.engine.search.selection import Scope, select
-from tachiomdb.engine.search.semantic import Method, Scorer, Stopwatch
+from tachiomdb.engine.search.semantic import best_rows
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
 from tachiomdb.index.workers import Workers, available_cores
@@ -44,7 +46,7 @@ def _best_of_groups(
         left = allowed & ~liveness.bitmap_of(np.array(list(scored), np.int64), allowed)
         if taken:
             left = matching(snapshot, Not(Has(field, tuple(map(terms.equal_to, taken)))), left)
-        found = scorer.best(left, _SPARE_FOR_GROUPS * (request.k - len(kept)), request.method)
+        found = best_rows(scorer, left, _SPARE_FOR_GROUPS * (request.k - len(kept)), request.method)
         if not found:
             return kept
         for row, score in found:
@@ -57,7 +59,7 @@ def _search(
 ) -> list[Hit]:
     scorer, hits = Scorer(snapshot, vectors, watch), []
     if request.group_by is None:
-        best = scorer.best(allowed, request.k, request.method)
+        best = best_rows(scorer, allowed, request.k, request.method)
     else:
         best = _best_of_groups(snapshot, scorer, allowed, request.group_by, request)
     scorer.close()

@@ -1,10 +1,11 @@
 """From `k`, `effort` and the paper's knobs to the dials of each stage."""
 
 from functools import lru_cache
-from math import ceil, sqrt
+from math import ceil, log, sqrt
 from typing import NamedTuple
 
 from tachiomdb.kernels.layout import LANES, MAX_BEAM, WORD, Dials
+from tachiomdb.kernels.spaces import BATCH
 from tachiomdb.types import SearchSettings
 
 _UNLIMITED = 1 << 32
@@ -15,24 +16,31 @@ class Tuning(NamedTuple):
 
     # The stopping rules learn their errors from the scores that they see, and need this many.
     smallest_depth: int = 10
-    # Errors are about normal, so this many standard deviations miss one document in 700.
-    deviations: float = 3
+    widening: int = 4  # times the work, when a stage turns out to have done too little
 
     probes: int = 36  # per query token, within the paper's 20 to 40
     probes_by_depth: float = 0.25  # an exponent: more hits need few more probes
-    probes_per_beam: int = 3  # query tokens share a walk, so each one's beam can be narrow
-    widening: int = 4  # times the probes, when they have reached too few documents
+    probes_per_beam: float = 2  # query tokens share a walk, so each one's beam can be narrow
+    sample_tokens: int = 400  # of the documents from which the floors are measured
+    sample_documents: tuple[int, int] = (3, 16)  # at least, and at most
+    # These four are as in `Dials`.
+    plateau: float = 0.75
+    siblings_per_probe: int = 200
+    imputed: float = 0.15
+    promising: float = 0.3
 
-    # A true hit's rank in gather's order grows with the collection and with k, but more slowly.
-    candidates_by_documents: float = 0.75  # an exponent, as is the next
-    candidates_by_depth: float = 0.7
-    documents_per_candidate: int = 9  # after those exponents
-    candidates_per_hit: int = 5  # at least, in a small collection
-    # Gather says less about documents and queries shorter than these, which are cheaper to refine.
-    short_document: int = 64
-    short_query: int = 16
+    lead_postings: int = 2000
+    lead_share: float = 0.12
+    strong_gain: int = 170
+    band: float = 4  # times as many documents get their topics as are sifted
+    first_band: int = 500
+
+    candidates_per_hit: float = 2.4  # are sifted at least, so that their later half says something
+    confidence: float = 3.8  # in standard deviations
+    confidence_by_effort: float = 1.1  # times its logarithm
+    confidence_by_depth: float = 0.3  # likewise, since one of many hits matters less
     # Go on this many times further than the top last changed: each change promises more.
-    patience: float = 2
+    patience: float = 1
     patience_by_effort: float = 0.75  # an exponent
     patient_query: int = 4  # with fewer tokens, a top that has stopped changing may be mere luck
 
@@ -40,11 +48,18 @@ class Tuning(NamedTuple):
     reach: float = 0.125
     reach_by_width: float = 0.8  # an exponent
     reach_by_query: float = 0.35  # an exponent: a short query makes a wrong skip count for more
+    sift_reach: float = 0.5  # of that
 
-    # If the top still changes after a twelfth to a quarter of the documents, score them all. The
-    # lower share holds where that is cheap, and the higher one where it costs about the same.
-    futile_shares: tuple[int, int] = (12, 4)
-    cheap_tokens: int = 250_000  # a few milliseconds of exact scoring
+    refine_deviations: float = 4  # sifting's errors have long tails
+    # If refining cannot stop before this share of the sifted, sifting has stopped too soon.
+    doubtful_share: float = 0.8
+    deepening: int = 2
+    rescore_deviations: float = 3  # PQ's are about normal, so this misses one document in 700
+
+    # Sifting gives up after this share of the documents, and they are all scored instead. In a
+    # collection of more tokens than this, it ends after that many, with the best that it has found.
+    futile_share: float = 1 / 3
+    most_tokens: int = 1 << 22
 
     # Take as many of gather's best as should leave 64 after a filter. Chance leaves under 39 once
     # in 3,000 times, so fewer mean that the filter shuns the query's best. What it lets through is
@@ -59,7 +74,9 @@ TUNING = Tuning()
 
 
 class Stages(NamedTuple):
-    shortlist: Dials
+    dials: Dials
+    adapts: bool  # false if the caller has said how many candidates there are to be
+    may_scan: bool  # whether everything is scored if gather says too little
     rescored: int  # at least this many are rescored
     deviations: float  # how far off a PQ score may be before rescoring stops
 
@@ -70,20 +87,14 @@ class Shape(NamedTuple):
     query_tokens: int
     width: int
     documents: int  # that may be returned
+    share: float  # that they are of all in the index, deleted ones too
     document_tokens: int  # on average
+    scan: bool  # whether it has so few centroids that all are scored
 
 
-def _spare_candidates(depth: int, shape: Shape) -> float:
-    by_size = shape.documents**TUNING.candidates_by_documents / TUNING.documents_per_candidate
-    by_size *= (depth / TUNING.smallest_depth) ** TUNING.candidates_by_depth
-    by_documents = max(1, TUNING.short_document / shape.document_tokens)
-    by_query = max(1, TUNING.short_query / shape.query_tokens)
-    return max(TUNING.candidates_per_hit * depth, by_size) * sqrt(by_documents) * sqrt(by_query)
-
-
-def _futile_after(shape: Shape) -> int:
-    cheap, costly = (shape.documents // share for share in TUNING.futile_shares)
-    return max(cheap, costly - TUNING.cheap_tokens // shape.document_tokens)
+def _reach(shorter: float, width: int) -> float:
+    by_query = TUNING.reach * shorter**TUNING.reach_by_query
+    return max(by_query, 2 * (WORD / width) ** TUNING.reach_by_width)
 
 
 @lru_cache(maxsize=256)
@@ -97,30 +108,43 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
     # Few tokens share fewer visits, and a wider walk then costs no more.
     shorter = LANES / min(shape.query_tokens, LANES)
     beam = settings.ef_search or ceil(probes / TUNING.probes_per_beam * sqrt(shorter))
-    fixed = settings.k_docs_to_score
-    fewest = max(fixed, k) if fixed else ceil(depth + _spare_candidates(depth, shape) * effort)
-    fewest = min(fewest, _UNLIMITED)
-    reach = max(
-        TUNING.reach * shorter**TUNING.reach_by_query,
-        2 * (WORD / shape.width) ** TUNING.reach_by_width,
-    )
+    fixed = min(max(settings.k_docs_to_score, k), _UNLIMITED) if settings.k_docs_to_score else 0
+    fewest = fixed or min(ceil(depth * TUNING.candidates_per_hit * max(1, effort)), _UNLIMITED)
+    affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
+    wider = root * sqrt(deeper) / shape.share  # how many more documents gather has to offer
+    confidence = TUNING.confidence + TUNING.confidence_by_effort * log(effort)
     patience = TUNING.patience * max(1, TUNING.patient_query / shape.query_tokens)
-    shortlist = Dials(
+    reach, (few, many) = _reach(shorter, shape.width) * root, TUNING.sample_documents
+    dials = Dials(
+        scan=shape.scan,
         probes=probes,
         beam=min(beam, MAX_BEAM),
+        sample=min(max(TUNING.sample_tokens // shape.document_tokens, few), many),
+        plateau=1.0 if settings.k_centroids else TUNING.plateau,
+        siblings=TUNING.siblings_per_probe * probes,
+        imputed=TUNING.imputed,
+        promising=TUNING.promising,
+        lead_postings=min(ceil(TUNING.lead_postings * wider), _UNLIMITED),
+        lead_share=1.0 if fixed else TUNING.lead_share * wider,
+        strong_gain=TUNING.strong_gain,
+        first_band=min(ceil(TUNING.first_band * wider * root), _UNLIMITED),
+        band=float(TUNING.band),
         depth=depth,
         fewest=fewest,
-        most=fewest if fixed else _UNLIMITED,
-        futile=_UNLIMITED if fixed else max(fewest, _futile_after(shape)),
-        reached_only=not (fixed or settings.k_centroids),
+        most=fixed or _UNLIMITED,
+        futile=max(fewest, min(int(TUNING.futile_share * shape.documents), affordable)),
+        confidence=confidence - TUNING.confidence_by_depth * log(deeper),
         patience=1 + patience * effort**TUNING.patience_by_effort,
         spared=depth // TUNING.smallest_depth - 1,  # a long top's last few hits matter little
         alpha=-1.0 if settings.alpha is None else float(settings.alpha),
-        warm_up=2 * depth,
-        deviations=TUNING.deviations * sqrt(root),
-        reach=reach * root,
+        sift_reach=reach * TUNING.sift_reach,
+        warm_up=fixed or depth + int(6 * root),
+        deviations=TUNING.refine_deviations * root,
+        reach=reach,
     )
-    return Stages(shortlist, depth + int(2 * root), TUNING.deviations * root)
+    adapts = not fixed and settings.alpha is None
+    may_scan = adapts and not settings.k_centroids and shape.documents <= affordable
+    return Stages(dials, adapts, may_scan, depth + int(2 * root), TUNING.rescore_deviations * root)
 
 
 def watching_for_skew(dials: Dials, fair_share: float) -> Dials:
@@ -129,9 +153,25 @@ def watching_for_skew(dials: Dials, fair_share: float) -> Dials:
     return dials._replace(skew_sample=sample, skew_least=TUNING.skew_least)
 
 
+def under_skew(dials: Dials, effort: float) -> tuple[int, float]:
+    """The `k` and `effort` for a filter that shuns the query's best."""
+    return TUNING.skew_depth * dials.depth, TUNING.skew_effort * effort
+
+
 def widened(dials: Dials, centroids: int) -> Dials | None:
     """Dials that reach more documents, or None if only scoring everything would."""
-    if dials.probes >= min(centroids, MAX_BEAM):
+    if dials.probes >= min(centroids, MAX_BEAM) and dials.lead_share >= 1:
         return None
     probes, beam = (min(TUNING.widening * dial, MAX_BEAM) for dial in (dials.probes, dials.beam))
-    return dials._replace(probes=probes, beam=beam)
+    return dials._replace(probes=probes, beam=beam, lead_share=1.0)
+
+
+def is_doubtful(dials: Dials, sifted: int, refined: int) -> bool:
+    return refined >= max(TUNING.doubtful_share * sifted, dials.warm_up + BATCH)
+
+
+def deepened(dials: Dials, sifted: int, refined: int) -> Dials | None:
+    """Dials that go further, when too many were left in contention. None if that is futile."""
+    if (fewest := TUNING.deepening * sifted) > dials.futile:
+        return None
+    return dials._replace(fewest=fewest, warm_up=refined + BATCH)

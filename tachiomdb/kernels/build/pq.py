@@ -5,10 +5,10 @@ A codebook is Paged, with one record float32 [256, 4] per subspace.
 
 import numpy as np
 
-from tachiomdb.kernels.arrays import F32_2D, I64_1D, U8_2D
+from tachiomdb.kernels.arrays import F32_2D, I64_1D, U8_2D, U32_1D
 from tachiomdb.kernels.build.nearest import keep_best
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import CODES, LANES, WORD, Paged, Query
+from tachiomdb.kernels.layout import CODES, LANES, LENGTH_BITS, WORD, Paged, Query
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
     Real,
@@ -25,7 +25,7 @@ from tachiomdb.kernels.simd.quantise import to_columns
 
 
 @inline
-def _subspace(columns: np.ndarray, subspace: int, factor: Real) -> tuple[Lanes, ...]:
+def subspace_of(columns: np.ndarray, subspace: int, factor: Real) -> tuple[Lanes, ...]:
     at = subspace * WORD * LANES
     return (
         load(columns, at) * factor,
@@ -61,7 +61,7 @@ def encode(
         to_columns(vectors, picks, columns)
         for subspace in range(codebook.length):
             book = view(record_address(codebook, subspace), CODES * WORD, np.float32)
-            parts = _subspace(columns, subspace, np.float32(1))
+            parts = subspace_of(columns, subspace, np.float32(1))
             top, best = splat(-np.inf, np.float32), splat(0, np.int32)
             for code in range(CODES):
                 scores = _product(parts, book, code) - penalties[subspace, code]
@@ -77,7 +77,7 @@ def table_factor(query: Query, longest_code: float) -> float:
     squares = splat(0, np.float32)
     for block in range(len(query.columns)):
         for subspace in range(query.columns.shape[1] // WORD):
-            a, b, c, d = _subspace(query.columns[block], subspace, np.float32(1))
+            a, b, c, d = subspace_of(query.columns[block], subspace, np.float32(1))
             squares = maximum(squares, a * a + b * b + c * c + d * d)
     return 126 / (np.sqrt(largest(squares)) * longest_code)
 
@@ -91,7 +91,7 @@ def fill_table(codebook: Paged, columns: np.ndarray, factor: float, table: np.nd
     """
     for subspace in range(codebook.length):
         book = view(record_address(codebook, subspace), CODES * WORD, np.float32)
-        parts = _subspace(columns, subspace, factor)
+        parts = subspace_of(columns, subspace, factor)
         for code in range(CODES):
             scores = rounded(_product(parts, book, code), np.int8)
             store(table, (subspace * CODES + code) * LANES, scores)
@@ -112,3 +112,30 @@ def residual_scores(table: np.ndarray, codes: np.ndarray) -> Lanes:
     for subspace in range(len(codes) // 4 * 4, len(codes)):
         even = even + _entry(table, codes, subspace)
     return even + odd
+
+
+@loop
+def sum_residuals(
+    codebook: Paged, tags: U32_1D, codes: U8_2D, lengths: I64_1D, sums: F32_2D
+) -> None:
+    """Each document's, to sums [documents, width], in units of a tag's length.
+
+    tags [tokens] and codes [tokens, subspaces] are of documents of lengths [documents].
+    """
+    end = 0
+    for document in range(len(lengths)):
+        first, end = end, end + lengths[document]
+        for subspace in range(codebook.length):
+            book = view(record_address(codebook, subspace), CODES * WORD, np.float32)
+            a = b = c = d = np.float32(0)
+            for token in range(first, end):
+                length = np.float32(tags[natural(token)] & (1 << LENGTH_BITS) - 1)
+                code = book[natural(codes[natural(token), subspace] * WORD) :]
+                a, b, c, d = (
+                    a + length * code[0],
+                    b + length * code[1],
+                    c + length * code[2],
+                    d + length * code[3],
+                )
+            own = sums[document, subspace * WORD :]
+            own[0], own[1], own[2], own[3] = a, b, c, d

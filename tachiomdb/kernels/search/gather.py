@@ -1,84 +1,38 @@
-"""Gather: credit documents for the probed centroids they hold, and hand out the best first."""
+"""Gather: credit documents for the probed centroids that they hold.
+
+Only the lists that are worth most, the *leads*, bring documents in. The other lists, which are
+most of the postings, just add to the credit of those.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, Index, Paged, Query
-from tachiomdb.kernels.search.walk import HIGHEST, LOWEST, block_scores, largest_norm
-from tachiomdb.kernels.simd.lanes import (
-    Lanes,
-    above,
-    count_bits,
-    int64,
-    largest,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    rounded,
-    splat,
-    store,
-    to_float,
-    total,
-    where_above,
+from tachiomdb.kernels.layout import LANES, LOW_HALF, Dials, Index, Paged
+from tachiomdb.kernels.simd.lanes import above, int64, load, maximum, splat, store, total
+from tachiomdb.kernels.simd.memory import (
+    ask_for,
+    chunk_of,
+    natural,
+    prefetch,
+    prefetch_span,
+    record_address,
+    view,
 )
-from tachiomdb.kernels.simd.memory import chunk_of, natural, prefetch_span, record_address, view
-from tachiomdb.kernels.simd.ranking import sort_keys
-from tachiomdb.kernels.spaces import GatherSpace, Scores, Scratch
-from tachiomdb.kernels.stored.places import row_of
+from tachiomdb.kernels.simd.ranking import descending_key, heapify, pop_lowest
+from tachiomdb.kernels.spaces import GatherSpace, Scratch
 
-MAX_CREDIT = 255 * LANES
-_IMPUTED = 0.7  # a document that no probe reaches counts as this much of the last probe's score
-_RADIUS_SHARE = 0.2  # the members of a loose centroid beat its score by this share of its radius
+_LISTS_AHEAD = 4
+_STRONG = 1e9  # more than any list is worth
+_LIST_COST = 20  # of starting on a list, in postings
 
 
 @inline
-def _imputed(last: Lanes) -> Lanes:
-    return last - maximum(last, last * -1) * (1 - _IMPUTED)
-
-
-@loop
-def _largest_gain(scores: Scores, best: np.ndarray, side: int) -> float:
-    """The most that a lane's top score exceeds its imputed one. best is int16 [probes, 32]."""
-    last = load(best, (len(best) - 1) * LANES)
-    top = load(best, 0)
-    for slot in range(side):
-        top = maximum(top, load(scores.lanes, slot * LANES))
-    gains = to_float(top) - _imputed(to_float(last))
-    return largest(where_above(last, HIGHEST - 1, 0, gains))  # not in the unused lanes
-
-
-@loop
-def _choose_probes(
-    scores: Scores,
-    best: np.ndarray,
-    radii: np.ndarray,
-    norms: Lanes,
-    factor: float,
-    space: GatherSpace,
-) -> int:
-    """List in space.probed the centroids in some lane's top; return how many.
-
-    best is int16 [probes, 32]; radii float32 [trained]; norms the query tokens', in lane units.
-    Each one's gain over the imputed score, times `factor`, goes to space.gains for all lanes:
-    a centroid probed for one query token often suits others too.
-    """
-    last = load(best, (len(best) - 1) * LANES)
-    imputed = _imputed(to_float(last))
-    bar = maximum(last - 1, rounded(maximum(imputed, LOWEST), np.int16))
-    count = 0
-    for slot in range(scores.counts[0]):
-        lanes = load(scores.lanes, slot * LANES)
-        if above(lanes, bar):
-            centroid = scores.met[slot]
-            radius = radii[centroid] if centroid < len(radii) else np.float32(0)
-            gains = (to_float(lanes) + norms * (_RADIUS_SHARE * radius) - imputed) * factor
-            store(space.gains, count * LANES, rounded(minimum(maximum(gains, 0), 255), np.uint8))
-            space.probed[natural(count)] = centroid
-            count += 1
-    return count
+def _postings(segment: Any) -> Paged:
+    count, per_chunk = segment.posting_count, segment.postings_per_chunk
+    chunks = view(segment.postings, count // per_chunk + 1, np.int64)
+    return Paged(chunks, segment.posting_bytes, count, per_chunk, segment.postings_reciprocal)
 
 
 @inline
@@ -94,124 +48,153 @@ def _bucket(segment: Any, trained: int, centroid: int) -> tuple[int, int, int]:
     return int64(starts[natural(bucket)]), int64(starts[natural(bucket + 1)]), tag
 
 
-@inline
-def _credit_run(run: np.ndarray, bits: int, tag: int, gains: Lanes, space: GatherSpace) -> None:
-    """For the postings of run uint16 or uint32 [*] that have the tag."""
-    for i in range(len(run)):
-        posting = int64(run[i])
-        if posting >> bits == tag:
-            document = posting & (1 << bits) - 1
-            store(space.held, document * LANES, maximum(load(space.held, document * LANES), gains))
-            space.marks[document] = 1
-
-
 @loop
-def _credit_segment(
-    segment: Any, trained: int, probes: int, blocks: int, space: GatherSpace
-) -> None:
-    """Add to each document's credit its best gain in every lane, averaged over `blocks`."""
-    per_chunk, held, marks = segment.postings_per_chunk, space.held, space.marks
-    chunks = view(segment.postings, segment.posting_count // per_chunk + 1, np.int64)
-    postings = Paged(
-        chunks, segment.posting_bytes, segment.posting_count, per_chunk, segment.postings_reciprocal
-    )
-    for probe in range(probes):
-        at, end, _ = _bucket(segment, trained, int64(space.probed[probe]))
+def _measure_lists(segment: Any, trained: int, count: int, scratch: Scratch) -> None:
+    """Add the lengths of the first `count` probes' lists to their sizes, and ask for the lists."""
+    postings, probed, sizes = _postings(segment), scratch.probes.probed, scratch.gather.sizes
+    for probe in range(count):
+        prefetch(segment.buckets + 4 * (int64(probed[probe]) >> segment.bucket_shift))
+    for probe in range(count):
+        at, end, _ = _bucket(segment, trained, int64(probed[probe]))
+        sizes[probe] += end - at
         if at < end:
-            prefetch_span(record_address(postings, at), min(postings.stride * (end - at), 256))
-    for probe in range(probes):
-        at, end, tag = _bucket(segment, trained, int64(space.probed[probe]))
-        gains = load(space.gains, probe * LANES)
-        while at < end:
-            stop = min(end, (chunk_of(postings, at) + 1) * per_chunk)
-            address = record_address(postings, at)
-            if postings.stride == 2:
-                _credit_run(
-                    view(address, stop - at, np.uint16), segment.document_bits, tag, gains, space
-                )
-            else:
-                _credit_run(
-                    view(address, stop - at, np.uint32), segment.document_bits, tag, gains, space
-                )
-            at = stop
-    credits, nothing = space.credits[segment.first_document :], splat(0, np.uint8)
-    for first in range(0, segment.documents, LANES):
-        marked = above(load(marks, first), 0)
-        store(marks, first, nothing)
-        while marked:
-            document = first + lowest_bit(marked)
-            marked &= marked - 1
-            credit = total(load(held, document * LANES))
-            credits[natural(document)] += credit if blocks == 1 else credit // blocks
-            store(held, document * LANES, nothing)
+            for chunk in range(chunk_of(postings, at), chunk_of(postings, end - 1) + 1):
+                ask_for(segment.postings, chunk, scratch.missing)
+
+
+@loop
+def _choose_leads(count: int, dials: Dials, scratch: Scratch) -> int:
+    """List the probes that are worth most for their length; return how many.
+
+    One that is a strong match in some lane is a lead however long it is.
+    """
+    space, keys, budget = (
+        scratch.gather,
+        scratch.gather.keys[:count],
+        np.float64(dials.lead_postings),
+    )
+    for probe in range(count):
+        gains, size = load(scratch.probes.gains, probe * LANES), space.sizes[probe]
+        worth = total(gains) / np.sqrt(np.sqrt(np.float32(size + _LIST_COST)))
+        keys[probe] = descending_key(_STRONG if above(gains, dials.strong_gain) else worth, probe)
+        budget += dials.lead_share * size
+    heapify(keys)
+    leads, strong = 0, descending_key(_STRONG, count)
+    while leads < count and (budget > 0 or keys[0] < strong):
+        probe = pop_lowest(keys[: count - leads]) & LOW_HALF
+        space.leads[leads] = scratch.probes.probed[probe]
+        leads, budget = leads + 1, budget - space.sizes[probe]
+    return int64(leads)
 
 
 @inline
-def _reaching(credits: np.ndarray, credit: int) -> int:
-    reached = 0
-    for first in range(0, len(credits), LANES):
-        reached += count_bits(above(load(credits, first), credit - 1))
-    return reached
+def _pick(run: np.ndarray, bits: int, tag: int, marked: int, count: int, space: GatherSpace) -> int:
+    """Append to the `count` picked the documents whose mark is `marked`; return the new count.
 
-
-@loop
-def gather(index: Index, query: Query, probes: int, unit: float, scratch: Scratch) -> int:
-    """Fill the credits, given `find_centroids`' unit; return how many documents have any."""
-    centroids, blocks, gain = index.centroids, len(query.blocks), 1.0
-    ranks = min(probes, centroids.vectors.length)
-    for block in range(blocks):
-        scores, best = block_scores(scratch.walk, block), scratch.walk.best[block][:ranks]
-        gain = max(gain, _largest_gain(scores, best, centroids.side_vectors.length))
-    gain += _RADIUS_SHARE * index.usual_radius * largest_norm(query) * unit
-    for first in range(0, index.documents, LANES):
-        store(scratch.gather.credits, first, splat(0, np.int16))
-    for block in range(blocks):
-        scores, best = block_scores(scratch.walk, block), scratch.walk.best[block][:ranks]
-        norms = load(query.norms, block * LANES) * unit
-        chosen = _choose_probes(scores, best, index.radii, norms, 255 / gain, scratch.gather)
-        for number in range(len(index.segments)):
-            _credit_segment(
-                index.segments[number], centroids.vectors.length, chosen, blocks, scratch.gather
-            )
-    return _reaching(scratch.gather.credits[: index.documents], int64(1))
-
-
-@loop
-def credit_floor(credits: np.ndarray, wanted: int) -> int:
-    """The highest credit that at least `wanted` of credits int16 [32 n] reach, or zero."""
-    low, high = 0, MAX_CREDIT + 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        if _reaching(credits, middle) >= wanted:
-            low = middle
-        else:
-            high = middle
-    return low
-
-
-@loop
-def add_candidates(
-    index: Index, allowed: np.ndarray, floor: int, ceiling: int, count: int, space: GatherSpace
-) -> int:
-    """Append, best first, the documents with floor <= credit < ceiling; return the new count.
-
-    allowed is a bitmap uint8 [rows / 8]. A candidate is -credit << 32 | document number.
+    They are the postings of run uint16 or uint32 [*]: all if `bits` is zero, or else those that
+    have the tag above so many bits.
     """
-    start = count
-    for number in range(len(index.slabs)):
-        slab = index.slabs[number]
-        end = slab.first_document + slab.documents
-        for first in range(slab.first_document, end, LANES):
-            credits = load(space.credits, first)
-            chosen = above(credits, floor - 1) & ~above(credits, ceiling - 1)
-            chosen &= (1 << min(LANES, end - first)) - 1
-            while chosen:
-                document = first + lowest_bit(chosen)
-                chosen &= chosen - 1
-                row = row_of(slab, document)
-                if row >= slab.first_row and int64(allowed[row >> 3]) >> (row & 7) & 1:
-                    credit = int64(space.credits[document])
-                    space.candidates[count] = -credit << 32 | document
-                    count += 1
-    sort_keys(space.candidates[start:count])
+    marks, picked = space.marks, space.picked
+    for i in range(len(run)):
+        document = int64(run[i]) - (tag << bits)
+        if bits == 0 or document >> bits == 0:
+            picked[natural(count)] = document  # and keep it, or not, without a branch
+            count += (marks[natural(document >> 6)] >> (document & 63) & 1) == marked
+    return count
+
+
+@inline
+def _pick_from_list(
+    segment: Any, trained: int, centroids: np.ndarray, number: int, marked: int, space: GatherSpace
+) -> int:
+    """`_pick` from the list of one of centroids uint32 [*], and prefetch that of a later one."""
+    postings, bits, count = _postings(segment), segment.document_bits, int64(0)
+    upcoming = int64(centroids[natural(min(number + _LISTS_AHEAD, len(centroids) - 1))])
+    at, end, _ = _bucket(segment, trained, upcoming)
+    if at < end:
+        prefetch_span(record_address(postings, at), min(postings.stride * (end - at), 1024))
+    at, end, tag = _bucket(segment, trained, int64(centroids[natural(number)]))
+    while at < end:
+        length = min(end, (chunk_of(postings, at) + 1) * postings.per_chunk) - at
+        address = record_address(postings, at)
+        if postings.stride == 2:
+            count = _pick(
+                view(address, length, np.uint16), int64(0), int64(0), marked, count, space
+            )
+        elif segment.bucket_shift == 0:
+            count = _pick(
+                view(address, length, np.uint32), int64(0), int64(0), marked, count, space
+            )
+        else:
+            count = _pick(view(address, length, np.uint32), bits, tag, marked, count, space)
+        at += length
+    return count
+
+
+@loop
+def _reach(segment: Any, trained: int, leads: int, reached: np.ndarray, space: GatherSpace) -> int:
+    """Mark the documents of the leads' lists, and put them in reached uint32 [*]."""
+    count = 0
+    for lead in range(leads):
+        for i in range(
+            _pick_from_list(segment, trained, space.leads[:leads], lead, int64(0), space)
+        ):
+            document = int64(space.picked[i])
+            space.marks[natural(document >> 6)] |= 1 << (document & 63)
+            reached[natural(count)], space.positions[natural(document)] = document, count
+            count += 1
+    return int64(count)
+
+
+@loop
+def _hold_gains(segment: Any, trained: int, block: int, scratch: Scratch) -> None:
+    """Keep each marked document's best gain in every lane of a block."""
+    space, first, end = (
+        scratch.gather,
+        scratch.probes.starts[block],
+        scratch.probes.starts[block + 1],
+    )
+    for probe in range(first, end):
+        gains, probed = load(scratch.probes.gains, probe * LANES), scratch.probes.probed[:end]
+        for i in range(_pick_from_list(segment, trained, probed, probe, int64(1), space)):
+            at = space.positions[space.picked[i]] * LANES
+            store(space.held, at, maximum(load(space.held, at), gains))
+
+
+@loop
+def _credit_segment(segment: Any, trained: int, leads: int, first: int, scratch: Scratch) -> int:
+    """List the documents reached from position `first` on; return how many.
+
+    A credit is the sum of a document's best gains, averaged over the query's blocks.
+    """
+    space, blocks = scratch.gather, len(scratch.probes.floors)
+    reached, credits = space.reached[first:], space.credits[first:]
+    count = _reach(segment, trained, leads, reached, space)
+    for block in range(blocks if count else 0):
+        _hold_gains(segment, trained, block, scratch)
+        for i in range(count):
+            credit = total(load(space.held, i * LANES))
+            credits[i] = credit if blocks == 1 else credit // blocks + (block > 0) * credits[i]
+            store(space.held, i * LANES, splat(0, np.uint8))
+    for i in range(count):
+        space.marks[reached[i] >> 6] = 0
+        reached[i] += segment.first_document
+    return count
+
+
+@loop
+def gather(index: Index, dials: Dials, scratch: Scratch) -> int:
+    """Fill scratch.gather, after `choose_probes`; return how many documents are reached."""
+    probes = scratch.probes.starts[len(scratch.probes.cuts)]
+    trained, segments, count = index.centroids.vectors.length, index.segments, int64(0)
+    for probe in range(probes):
+        scratch.gather.sizes[probe] = 0
+    for number in range(len(segments)):
+        _measure_lists(segments[number], trained, probes, scratch)
+    if scratch.missing[0]:
+        return count
+    leads = _choose_leads(probes, dials, scratch)
+    for number in range(len(segments)):
+        count += _credit_segment(segments[number], trained, leads, count, scratch)
+    store(scratch.gather.credits, count, splat(-1, np.int16))  # so that whole lanes can be read
     return count

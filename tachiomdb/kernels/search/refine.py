@@ -1,16 +1,23 @@
-"""Refine: a document's MaxSim from its centroids alone, then with its PQ-coded residuals."""
+"""Estimating documents' MaxSim from their centroids and PQ-coded residuals.
+
+*Sifting* looks only at the tokens whose centroids the walk has found promising. *Refining* scores
+every token's centroid. Either then adds the residuals of the tokens that are in contention.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from tachiomdb.kernels.build.pq import fill_table, residual_scores, table_factor
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, LENGTH_BITS, ONE, Index, Query
+from tachiomdb.kernels.layout import LANES, LENGTH_BITS, LOW_HALF, ONE, Index, Query
+from tachiomdb.kernels.search.probes import is_promising
 from tachiomdb.kernels.search.walk import (
     HIGHEST,
     LOWEST,
     block_scores,
     largest_norm,
-    meet,
+    meet_tokens,
     score_met,
 )
 from tachiomdb.kernels.simd.lanes import (
@@ -22,16 +29,30 @@ from tachiomdb.kernels.simd.lanes import (
     minimum,
     rounded,
     splat,
-    store,
     to_float,
     total,
     where_above,
 )
 from tachiomdb.kernels.simd.memory import natural, prefetch, view
 from tachiomdb.kernels.spaces import Scratch
-from tachiomdb.kernels.stored.places import Place
+from tachiomdb.kernels.stored.places import (
+    Place,
+    centroid_in,
+    locate_codes,
+    locate_document,
+    slab_of,
+    topic_of,
+)
 
 _LENGTH_MASK = (1 << LENGTH_BITS) - 1
+
+
+class Scale(NamedTuple):
+    """What things count in lane units."""
+
+    unit: float  # a score of one
+    margin: float  # what a residual may add, per unit of its tag's length and of a query token's
+    weight: float  # an entry of the tables, per unit of a tag's length
 
 
 @inline
@@ -40,9 +61,9 @@ def _table_factor(index: Index, query: Query) -> float:
 
 
 @loop
-def table_weight(index: Index, query: Query, unit: float) -> float:
-    """What an entry of the tables counts in lane units, per unit of a tag's length."""
-    return index.decoder.length_step * unit / _table_factor(index, query)
+def scale_of(index: Index, query: Query, unit: float, reach: float) -> Scale:
+    length = index.decoder.length_step * unit
+    return Scale(unit, reach * length, length / _table_factor(index, query))
 
 
 @loop
@@ -53,87 +74,123 @@ def fill_tables(index: Index, query: Query, scratch: Scratch) -> None:
 
 
 @inline
-def score_centroids(
-    index: Index, place: Place, query: Query, block: int, unit: float, scratch: Scratch
-) -> None:
-    """Score a document's centroids for a block, and note its tokens' slots in scratch.refine."""
+def _topic_scores(topic: int, table: np.ndarray, weight: float) -> Lanes:
+    """In lane units, of the topic at an address, or of none. table is int8 [subspaces, 256, 32]."""
+    if topic == 0:
+        return splat(0, np.float32)
+    stored = view(topic, len(table) + 1, np.uint8)
+    return to_float(residual_scores(table, stored[: len(table)])) * (stored[len(table)] * weight)
+
+
+@loop
+def _list_promising(index: Index, place: Place, block: int, scratch: Scratch) -> int:
+    """List the tokens with a promising centroid, and their slots; return how many."""
     tags, trained = view(place.tags, place.tokens, np.uint32), index.centroids.vectors.length
-    scores, slots = block_scores(scratch.walk, block), scratch.refine.token_slots[block]
-    count = scores.counts[0]
+    words, tokens, marked = scratch.probes.promising[block], scratch.refine.tokens, 0
     for token in range(len(tags)):
-        centroid = int64(tags[token]) >> LENGTH_BITS
-        centroid += place.first_side if centroid >= trained else 0
-        slots[token], count = meet(centroid, scores, count)
-    scores.counts[0] = count
-    score_met(index.centroids, query.blocks[block], unit, scores)
-
-
-@inline
-def _gain_steps(query: Query, block: int, margin: float) -> Lanes:
-    """What each sixteenth of the longest residual may add to a halved score."""
-    return rounded(minimum(load(query.norms, block * LANES) * (8 * margin) + 1, 1000), np.int16)
-
-
-@inline
-def _halved_bound(lanes: np.ndarray, slot: int, tag: int, steps: Lanes) -> Lanes:
-    """A token's centroid score and what its residual may add, halved to stay within int16."""
-    return (load(lanes, slot * LANES) >> 1) + steps * ((tag & _LENGTH_MASK) // 16 + 1)
+        tokens[natural(marked)] = token
+        marked += is_promising(words, centroid_in(place, int64(tags[token]), trained))
+    slots, known, count = scratch.walk.slots[block], scratch.probes.known[block], 0
+    for i in range(marked):
+        token = tokens[i]
+        slot = int64(slots[natural(centroid_in(place, int64(tags[token]), trained))])
+        tokens[natural(count)], scratch.refine.token_slots[natural(count)] = token, slot
+        count += (slot >= 0) & (slot < known)
+    return count
 
 
 @loop
-def centroid_maxsim(
-    index: Index, place: Place, query: Query, unit: float, margin: float, scratch: Scratch
-) -> float:
-    """MaxSim in lane units from centroids and residual lengths, without reading any code.
+def _add_contenders(
+    place: Place,
+    listed: int,
+    bar: Lanes,
+    steps: Lanes,
+    lanes: np.ndarray,
+    end: int,
+    scratch: Scratch,
+) -> int:
+    """Append the listed tokens that may beat both the bar and the best centroid in some lane.
 
-    A token counts as its centroid's score, plus `margin` times its length and the query token's.
-    Leaves the best centroid scores, and the tokens' slots, in scratch.refine.
+    lanes is the block's scores int16 [slots, 32]. Scores are halved here, to stay within int16, and
+    `steps` is what each sixteenth of the longest residual may add. Returns the contenders' new end.
     """
-    tags = view(place.tags, place.tokens, np.uint32)
-    score = 0.0
-    for block in range(len(query.blocks)):
-        score_centroids(index, place, query, block, unit, scratch)
-        scores, slots = block_scores(scratch.walk, block), scratch.refine.token_slots[block]
-        top = bound = splat(LOWEST, np.int16)
-        steps = _gain_steps(query, block, margin)
-        for token in range(len(tags)):
-            top = maximum(top, load(scores.lanes, slots[token] * LANES))
-            bound = maximum(bound, _halved_bound(scores.lanes, slots[token], tags[token], steps))
-        store(scratch.refine.tops, block * LANES, top)
-        score += 2 * total(to_float(bound))
-    return score
+    space, tags = scratch.refine, view(place.tags, place.tokens, np.uint32)
+    for i in range(listed):
+        bar = maximum(bar, load(lanes, space.token_slots[i] * LANES))
+    bar, first = bar >> 1, end
+    for i in range(listed):
+        token, slot = int64(space.tokens[i]), int64(space.token_slots[i])
+        length = int64(tags[natural(token)]) & _LENGTH_MASK
+        space.contenders[natural(end)] = slot << 32 | token
+        end += above((load(lanes, slot * LANES) >> 1) + steps * (length // 16 + 1), bar) != 0
+    subspaces = space.tables.shape[1]
+    for i in range(first, end):
+        prefetch(place.codes + (space.contenders[natural(i)] & LOW_HALF) * subspaces)
+    return end
 
 
 @loop
-def pq_maxsim(
-    index: Index, place: Place, query: Query, margin: float, weight: float, scratch: Scratch
+def _pq_maxsim(
+    place: Place, contenders: np.ndarray, top: Lanes, block: int, weight: float, scratch: Scratch
 ) -> float:
-    """MaxSim in lane units with residuals, after `centroid_maxsim` of the same document.
+    """The sum of each lane's best of contenders int64 [*], or of `top` where that is higher."""
+    lanes, table = scratch.walk.lanes[block], scratch.refine.tables[block]
+    tags, subspaces = view(place.tags, place.tokens, np.uint32), len(table)
+    for i in range(len(contenders)):
+        slot, token = contenders[i] >> 32, contenders[i] & LOW_HALF
+        codes = view(place.codes + token * subspaces, subspaces, np.uint8)
+        length = np.float32(tags[natural(token)] & _LENGTH_MASK) * np.float32(weight)
+        residual = to_float(residual_scores(table, codes)) * length
+        top = maximum(top, to_float(load(lanes, slot * LANES)) + residual)
+    return total(top)
 
-    A table entry counts `weight` per unit of residual length. Tokens that reach no lane's best
-    centroid score, even with their margin, are skipped.
+
+@loop
+def estimate_batch(
+    index: Index, query: Query, batch: np.ndarray, sifting: bool, scale: Scale, scratch: Scratch
+) -> None:
+    """Put the MaxSims of a few candidates, batch int64 [n], in scratch.refine.estimates.
+
+    All contenders are chosen before any is scored, so that their codes have time to arrive.
+    It stops if a centroid's chunk is missing.
     """
-    tags, subspaces = view(place.tags, place.tokens, np.uint32), index.decoder.codebook.length
-    contenders, score = scratch.refine.contenders, 0.0
+    space = scratch.refine
+    for i in range(len(batch)):
+        space.estimates[i] = 0
     for block in range(len(query.blocks)):
-        lanes, table = scratch.walk.lanes[block], scratch.refine.tables[block]
-        slots, bar = (
-            scratch.refine.token_slots[block],
-            load(scratch.refine.tops, block * LANES) >> 1,
+        scores, norms = block_scores(scratch.walk, block), load(query.norms, block * LANES)
+        steps = rounded(minimum(norms * (8 * scale.margin) + 1, 1000), np.int16)
+        bar, floors = (
+            load(scratch.probes.bars, block * LANES),
+            load(scratch.probes.floors, block * LANES),
         )
-        bar = where_above(load(query.norms, block * LANES), 0, bar, splat(HIGHEST, np.int16))
-        steps, count = _gain_steps(query, block, margin), 0
-        for token in range(len(tags)):
-            contenders[natural(count)] = token
-            count += above(_halved_bound(lanes, slots[token], tags[token], steps), bar) != 0
-        for i in range(count):
-            prefetch(place.codes + contenders[i] * subspaces)
-        top = splat(-np.inf if count else 0, np.float32)
-        for i in range(count):
-            token = contenders[i]
-            codes = view(place.codes + token * subspaces, subspaces, np.uint8)
-            length = np.float32(tags[token] & _LENGTH_MASK) * np.float32(weight)
-            residual = to_float(residual_scores(table, codes)) * length
-            top = maximum(top, to_float(load(lanes, slots[token] * LANES)) + residual)
-        score += total(top)
-    return score
+        if not sifting:
+            bar = where_above(bar, HIGHEST - 1, HIGHEST, splat(LOWEST, np.int16))
+            floors = splat(-np.inf, np.float32)
+        floors = where_above(norms, 0, floors, splat(0, np.float32))
+        for i in range(len(batch)):
+            place = locate_document(index.slabs, batch[i] & LOW_HALF)
+            if sifting:
+                listed = _list_promising(index, place, block, scratch)
+            else:
+                meet_tokens(index.centroids, place, scores, space.token_slots)
+                packed = query.blocks[block]
+                if not score_met(index.centroids, packed, scale.unit, scores, scratch.missing):
+                    return
+                listed = place.tokens
+                for token in range(listed):
+                    space.tokens[token] = token
+            end = space.ends[i]
+            space.ends[i + 1] = _add_contenders(
+                place, listed, bar, steps, scores.lanes, end, scratch
+            )
+        for i in range(len(batch)):
+            document = batch[i] & LOW_HALF
+            slab, table = slab_of(index.slabs, document), space.tables[block]
+            topic = topic_of(slab, document, len(table), scratch.missing) if sifting else 0
+            place, top = (
+                locate_codes(slab, document),
+                floors + _topic_scores(topic, table, scale.weight),
+            )
+            own = space.contenders[space.ends[i] : space.ends[i + 1]]
+            space.estimates[i] += _pq_maxsim(place, own, top, block, scale.weight, scratch)

@@ -22,7 +22,8 @@ from tachiomdb.kernels.layout import (
     Rescoring,
 )
 from tachiomdb.kernels.search.maxsim import maxsim, product, sum_of_tops
-from tachiomdb.kernels.search.refine import fill_tables, score_centroids, table_weight
+from tachiomdb.kernels.search.refine import fill_tables, scale_of
+from tachiomdb.kernels.search.walk import block_scores, meet_tokens, score_met
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
     above,
@@ -58,6 +59,7 @@ _TOKENS_AHEAD = 16
 # score in a thousand then misses a best vector, by less than the copy's own error.
 _MARGIN = 3.2
 _ROUNDING = 0.0023  # the error of an 8-bit query token, at most, as a share of its length
+_TIED = 1e-7  # of a score: what rounding may leave between those of equal documents
 _SETTLED = -1e30  # the margin of a vector that has been decoded
 
 
@@ -74,7 +76,7 @@ class Contest(NamedTuple):
 @loop
 def _estimate(index: Index, place: Place, block: int, scratch: Scratch) -> Lanes:
     """Fill the estimates, and return each lane's best."""
-    tags, slots = view(place.tags, place.tokens, np.uint32), scratch.refine.token_slots[block]
+    tags, slots = view(place.tags, place.tokens, np.uint32), scratch.refine.token_slots
     lanes, table, space = scratch.walk.lanes[block], scratch.refine.tables[block], scratch.screen
     weight, shift = space.units[1], load(space.mean_scores, block * LANES)
     stretched, subspaces = kind_of(place) == STRETCHED, len(table)
@@ -127,7 +129,7 @@ def _settle(
     estimates, margins, listed = (
         scratch.screen.estimates,
         scratch.screen.margins,
-        scratch.refine.contenders,
+        scratch.refine.tokens,
     )
     norms, count = load(query.norms, block * LANES), 0
     reach, near = norms * contest.reach, norms * contest.near
@@ -159,7 +161,9 @@ def _screened_maxsim(
             load(query.norms, block * LANES),
             (1 << min(LANES, len(vectors) - block * LANES)) - 1,
         )
-        score_centroids(index, place, query, block, np.float64(unit), scratch)
+        scores = block_scores(scratch.walk, block)
+        meet_tokens(index.centroids, place, scores, scratch.refine.token_slots)
+        score_met(index.centroids, query.blocks[block], np.float64(unit), scores, scratch.missing)
         best = _estimate(index, place, block, scratch)
         shortest = -largest(where_above(norms, 0, norms * -1, splat(-1e15, np.float32)))
         widest = _set_margins(index, place, np.float64(shortest), scratch)
@@ -180,7 +184,7 @@ def _screened_maxsim(
 @loop
 def _prepare(index: Index, query: Query, unit: float, scratch: Scratch) -> None:
     mean, space = index.decoder.mean, scratch.screen
-    space.units[0], space.units[1] = unit, table_weight(index, query, unit)
+    space.units[0], space.units[1] = unit, scale_of(index, query, unit, 0.0).weight
     for block in range(len(query.blocks)):
         scores = splat(0, np.float32)
         for j in range(len(mean)):
@@ -198,12 +202,15 @@ def rescore(
     """
     heap, errors, estimates, scores = task.heap, (0.0, 0.0, 0.0), task.estimates, task.scores
     if not len(estimates):
-        fill_tables(index, query, scratch)  # as `shortlist` has, where it gave estimates
+        fill_tables(index, query, scratch)  # as `sift` has, where it gave estimates
     _prepare(index, query, task.unit, scratch)
-    for i in range(len(places)):
-        judging = len(estimates) > 0 and i >= task.least
-        if judging and estimates[i] + upper_bound(errors, task.deviations) < heap[0]:
-            return i
+    for i in range(task.first):
+        errors = observe(errors, scores[i] - estimates[i])
+    for i in range(task.first, len(places)):
+        if len(estimates) > 0 and i >= task.least:
+            highest = estimates[i] + upper_bound(errors, task.deviations)
+            if highest <= heap[0] + _TIED * abs(heap[0]):
+                return i
         place, upcoming = place_at(places, i), place_at(places, min(i + 1, len(places) - 1))
         prefetch_span(upcoming.copy, 256)
         if kind_of(place) in (GRID, STRETCHED):

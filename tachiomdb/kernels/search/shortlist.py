@@ -1,124 +1,198 @@
-"""Refining gather's candidates, best credit first, until the top stops changing."""
+"""From gather's documents to a shortlist: sift the best by credit, and refine the best of those.
+
+Each stage goes on until its next document is unlikely to reach the top.
+"""
 
 import numpy as np
 
 from tachiomdb.kernels.arrays import U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import (
-    DONE,
-    FUTILE,
-    LOW_HALF,
-    NARROW,
-    SKEWED,
-    UNVERIFIED,
-    Dials,
-    Index,
-    Query,
+from tachiomdb.kernels.layout import DONE, FUTILE, LOW_HALF, NARROW, SKEWED, Dials, Index, Query
+from tachiomdb.kernels.search.candidates import (
+    MAX_CREDIT,
+    add_topics,
+    credit_floor,
+    fill_topic_table,
+    take_band,
 )
-from tachiomdb.kernels.search.gather import MAX_CREDIT, add_candidates, credit_floor
-from tachiomdb.kernels.search.refine import centroid_maxsim, fill_tables, pq_maxsim, table_weight
+from tachiomdb.kernels.search.refine import estimate_batch, fill_tables, scale_of
 from tachiomdb.kernels.simd.lanes import int64
-from tachiomdb.kernels.simd.memory import prefetch, prefetch_span
-from tachiomdb.kernels.simd.ranking import descending_key, observe, offer, sort_keys, upper_bound
-from tachiomdb.kernels.spaces import GatherSpace, Scratch
-from tachiomdb.kernels.stored.places import Place, locate_codes, row_of, slab_of
+from tachiomdb.kernels.simd.memory import natural, prefetch, prefetch_span
+from tachiomdb.kernels.simd.ranking import (
+    descending_key,
+    forget,
+    heapify,
+    observe,
+    offer,
+    pop_lowest,
+    sort_keys,
+    upper_bound,
+)
+from tachiomdb.kernels.spaces import BATCH, Scratch
+from tachiomdb.kernels.stored.places import ask_for_codes, locate_document, row_of, slab_of
+
+_TIED = 0.5  # lane units
 
 
 @loop
-def _is_skewed(index: Index, allowed: np.ndarray, dials: Dials, space: GatherSpace) -> bool:
+def _is_skewed(
+    index: Index, allowed: np.ndarray, reached: int, dials: Dials, scratch: Scratch
+) -> bool:
     """Whether the filter, a bitmap uint8 [rows / 8], shuns the documents of the most credit."""
-    floor = credit_floor(space.credits[: index.documents], dials.skew_sample)
-    if floor == 0:
+    band = credit_floor(scratch.gather, reached, dials.skew_sample), int64(MAX_CREDIT + 1)
+    if band[0] == 0:
         return False
-    passed = add_candidates(index, allowed, floor, int64(MAX_CREDIT + 1), int64(0), space)
-    return passed < dials.skew_least
+    return (
+        take_band(index, allowed, band, reached, scratch.shortlist.waiting, scratch)
+        < dials.skew_least
+    )
+
+
+@loop
+def _ask_for_candidates(index: Index, candidates: np.ndarray, missing: np.ndarray) -> None:
+    for i in range(len(candidates)):
+        slab = slab_of(index.slabs, candidates[i] & LOW_HALF)
+        prefetch(slab.places + 16 * ((candidates[i] & LOW_HALF) - slab.first_document))
+    for i in range(len(candidates)):
+        document = candidates[i] & LOW_HALF
+        ask_for_codes(slab_of(index.slabs, document), document, missing)
+
+
+@loop
+def _read_ahead(index: Index, candidates: np.ndarray) -> None:
+    for i in range(len(candidates)):
+        place = locate_document(index.slabs, candidates[i] & LOW_HALF)
+        prefetch_span(place.tags, min(4 * place.tokens, 2048))
 
 
 @inline
-def _locate(index: Index, candidate: int) -> Place:
-    return locate_codes(slab_of(index.slabs, candidate & LOW_HALF), candidate & LOW_HALF)
-
-
-@loop
-def _read_ahead(index: Index, queue: np.ndarray) -> None:
-    """Each candidate in queue int64 [*] is three dependent cache misses: start each one early."""
-    document = queue[min(6, len(queue) - 1)] & LOW_HALF
-    slab = slab_of(index.slabs, document)
-    prefetch(slab.places + 16 * (document - slab.first_document))
-    upcoming = _locate(index, queue[min(1, len(queue) - 1)])
-    prefetch_span(upcoming.tags, min(4 * upcoming.tokens, 2048))
-
-
-@loop
-def _rank(index: Index, refined: int, unit: float, scratch: Scratch) -> None:
-    """Turn the first `refined` of the keys into the rows and their estimates."""
-    sort_keys(scratch.shortlist.keys[:refined])
-    for i in range(refined):
-        position = scratch.shortlist.keys[i] & LOW_HALF
-        document = scratch.gather.candidates[position] & LOW_HALF
-        scratch.shortlist.rows[i] = row_of(slab_of(index.slabs, document), document)
-        scratch.shortlist.estimates[i] = scratch.shortlist.refined[position] / unit
-
-
-@loop
-def shortlist(
-    index: Index, query: Query, allowed: U8_1D, dials: Dials, unit: float, scratch: Scratch
-) -> tuple[int, int]:
-    """Put the likeliest rows, best first, and their scores, all shifted alike, in the scratch.
-
-    allowed is a bitmap [rows / 8]. Returns a status, and the number of those rows or, with
-    UNVERIFIED, of the candidates whose chunks it needs.
-    """
-    if dials.skew_sample and _is_skewed(index, allowed, dials, scratch.gather):
-        return int64(SKEWED), int64(0)
-    fill_tables(index, query, scratch)
-    margin, weight = (
-        dials.reach * index.decoder.length_step * unit,
-        table_weight(index, query, unit),
-    )
-    heap, gaps = scratch.shortlist.heap[: dials.depth], (0.0, 0.0, 0.0)
+def _emptied(heap: np.ndarray) -> np.ndarray:
     for i in range(len(heap)):
         heap[i] = -np.inf
+    return heap
 
-    candidates, credits = scratch.gather.candidates, scratch.gather.credits[: index.documents]
-    count, wanted, ceiling = int64(0), dials.fewest + 8, int64(MAX_CREDIT + 1)
-    position = refined = changed = changes = 0
-    while position < min(dials.most, max(dials.fewest, changed * dials.patience)):
-        while position == count and ceiling > 0:
-            if ceiling == 1 and dials.reached_only:
-                return int64(NARROW), int64(0)
-            floor, wanted = max(credit_floor(credits, wanted), min(ceiling - 1, 1)), 2 * wanted
-            count, ceiling = (
-                add_candidates(index, allowed, floor, ceiling, count, scratch.gather),
-                floor,
-            )
-        if position == count:
-            break
-        if dials.alpha >= 0 and position >= dials.depth:
-            kth = -(candidates[dials.depth - 1] >> 32)
-            if -(candidates[position] >> 32) < kth * (1 - dials.alpha):
+
+@loop
+def _alpha_cut(candidates: np.ndarray, dials: Dials) -> int:
+    """How many of candidates int64 [*] the paper's pruning leaves."""
+    count = len(candidates)
+    if dials.alpha >= 0 and count > dials.depth:
+        least = -(candidates[dials.depth - 1] >> 32) * (1 - dials.alpha)
+        while -(candidates[count - 1] >> 32) < least:
+            count -= 1
+    return count
+
+
+@loop
+def sift(
+    index: Index,
+    query: Query,
+    allowed: U8_1D,
+    reached: int,
+    dials: Dials,
+    unit: float,
+    scratch: Scratch,
+) -> tuple[int, int]:
+    """Sift gather's documents in the bitmap allowed [rows / 8]. Returns a status, and how many.
+
+    The later half of those sifted stands for the rest, which are no better. It is enough once the
+    top is far above that half's estimates, and has not changed for a while.
+    """
+    if dials.skew_sample and _is_skewed(index, allowed, reached, dials, scratch):
+        return int64(SKEWED), int64(0)
+    fill_tables(index, query, scratch)
+    fill_topic_table(index, query, unit, scratch)
+    scale, space = scale_of(index, query, unit, dials.sift_reach), scratch.shortlist
+    candidates, heap, later = space.candidates, _emptied(space.heap[: dials.depth]), (0.0, 0.0, 0.0)
+    wanted, ceiling, most = dials.first_band, int64(MAX_CREDIT + 1), dials.most
+    position = changed = changes = count = waiting = 0
+    while position < most:
+        if position >= max(dials.fewest, changed * dials.patience):
+            if heap[0] + _TIED >= upper_bound(later, dials.confidence):
                 break
-        place = _locate(index, candidates[position])
-        if place.tags == 0:
-            return int64(UNVERIFIED), count
-        _read_ahead(index, candidates[position:count])
-
-        coarse = centroid_maxsim(index, place, query, unit, margin, scratch)
-        bound = coarse + max(upper_bound(gaps, dials.deviations), 0.0)
-        if refined < dials.warm_up or bound >= heap[0]:
-            estimate = pq_maxsim(index, place, query, margin, weight, scratch)
-            gaps = observe(gaps, estimate - coarse)
-            scratch.shortlist.refined[position] = estimate
-            scratch.shortlist.keys[refined] = descending_key(estimate, position)
-            refined += 1
+            if position >= dials.futile:
+                return int64(FUTILE), int64(position)
+        if count < position + 2 * BATCH:
+            # A good many at once, since their codes may have to come from the disk.
+            first, goal = count, min(max(count + count // 2, dials.fewest + 2 * BATCH), most)
+            while ceiling > 0 and count + waiting < goal * dials.band:
+                floor, new = credit_floor(scratch.gather, reached, wanted), space.waiting[waiting:]
+                added = take_band(index, allowed, (floor, ceiling), reached, new, scratch)
+                add_topics(new[:added], scratch.gather)
+                waiting, ceiling, wanted = waiting + added, floor, 2 * wanted
+                heapify(space.waiting[:waiting])
+            while count < goal and waiting:
+                candidates[count] = pop_lowest(space.waiting[:waiting])
+                count, waiting = count + 1, waiting - 1
+            left = _alpha_cut(candidates[:count], dials)
+            most = min(most, left) if left < count else most
+            if not scratch.missing[0]:
+                _ask_for_candidates(index, candidates[first:count], scratch.missing)
+            if scratch.missing[0]:
+                break
+        end = min(position + BATCH, count, most)
+        if end <= position:
+            return int64(DONE if end == most else NARROW), int64(position)
+        _read_ahead(index, candidates[end if position else 0 : min(end + BATCH, count)])
+        estimate_batch(index, query, candidates[position:end], True, scale, scratch)
+        for i in range(end - position):
+            space.sifted[natural(position)] = estimate = scratch.refine.estimates[i]
+            position, later = position + 1, observe(later, estimate)
+            if position % 2 == 0:
+                later = forget(later, space.sifted[natural(position // 2 - 1)])
             if offer(heap, estimate):
-                scratch.shortlist.changes[changes] = position + 1
-                changed, changes = (
-                    scratch.shortlist.changes[max(changes - dials.spared, 0)],
-                    changes + 1,
-                )
-                if changed > dials.futile:
-                    return int64(FUTILE), int64(0)
-        position += 1
-    _rank(index, refined, unit, scratch)
-    return int64(DONE), int64(refined)
+                space.changes[natural(changes)] = position
+                changed, changes = space.changes[max(changes - dials.spared, 0)], changes + 1
+    return int64(DONE), int64(position)
+
+
+@loop
+def refine(
+    index: Index, query: Query, sifted: int, dials: Dials, unit: float, scratch: Scratch
+) -> tuple[int, int]:
+    """Refine the best of the sifted candidates; return how many, and the shortlist's length.
+
+    Its rows, best first, and their estimates, all shifted alike, go to scratch.shortlist.
+    """
+    scale, space = scale_of(index, query, unit, dials.reach), scratch.shortlist
+    waiting, heap, gaps = (
+        space.waiting[:sifted],
+        _emptied(space.heap[: dials.depth]),
+        (0.0, 0.0, 0.0),
+    )
+    for position in range(sifted):
+        waiting[position] = descending_key(space.sifted[position], position)
+    heapify(waiting)
+    count = 0
+    while count < sifted:
+        highest = space.sifted[waiting[0] & LOW_HALF] + upper_bound(gaps, dials.deviations)
+        if count >= dials.warm_up and highest < heap[0] + _TIED:
+            break
+        size = min(BATCH, sifted - count)
+        for i in range(size):
+            space.keys[count + i] = position = pop_lowest(waiting[: sifted - count - i]) & LOW_HALF
+            space.batch[i] = space.candidates[position]
+        estimate_batch(index, query, space.batch[:size], False, scale, scratch)
+        if scratch.missing[0]:
+            return int64(0), int64(0)
+        for i in range(size):
+            position, estimate = space.keys[count], scratch.refine.estimates[i]
+            space.refined[position], space.keys[count] = (
+                estimate,
+                descending_key(estimate, position),
+            )
+            count, gaps = count + 1, observe(gaps, estimate - space.sifted[position])
+            offer(heap, estimate)
+    # As many again follow unrefined, for rescoring to go on with if the codes turn out to err much.
+    listed = min(2 * count, sifted)
+    for i in range(count, listed):
+        position = pop_lowest(waiting[: sifted - i]) & LOW_HALF
+        space.refined[position] = estimate = space.sifted[position] + upper_bound(gaps, 0.0)
+        space.keys[i] = descending_key(estimate, position)
+    sort_keys(space.keys[:listed])
+    for i in range(listed):
+        position = space.keys[i] & LOW_HALF
+        document = space.candidates[position] & LOW_HALF
+        space.rows[i] = row_of(slab_of(index.slabs, document), document)
+        space.estimates[i] = space.refined[position] / unit
+    return int64(count), int64(listed)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -9,7 +10,7 @@ from numba.extending import intrinsic
 
 from tachiomdb.kernels.jit.compiler import BOUNDS_CHECKED, I8, I32, I64, emit_call, inline
 from tachiomdb.kernels.layout import CACHE_LINE, RECIPROCAL_BITS, Paged
-from tachiomdb.kernels.simd.lanes import Typed
+from tachiomdb.kernels.simd.lanes import Typed, int64
 
 _I128 = ir.IntType(128)
 
@@ -73,3 +74,24 @@ def prefetch_span(address: int, size: int) -> None:
     while offset < size:
         prefetch(address + offset)
         offset += CACHE_LINE
+
+
+@inline
+def ask_for(table: int, chunk: int, missing: np.ndarray) -> bool:
+    """Whether a chunk has its address in the table int64 [chunks] at `table`.
+
+    If not, it has yet to be verified, and its entry joins missing int64 [*], which starts with its
+    own count. The kernel's result is then void, and its caller runs it again.
+    """
+    entry = table + 8 * chunk
+    if view(entry, 1, np.int64)[0]:
+        return True
+    if missing[0] < len(missing) - 1 and missing[missing[0]] != entry:
+        missing[0] += 1
+        missing[missing[0]] = entry
+    return False
+
+
+@inline
+def ask_for_record(array: Paged, index: int, missing: np.ndarray) -> bool:
+    return ask_for(int64(array.addresses.ctypes.data), chunk_of(array, index), missing)

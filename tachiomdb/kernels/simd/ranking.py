@@ -22,10 +22,32 @@ def sort_keys(keys: np.ndarray) -> None:
 
 
 @inline
+def last_at_most(values: np.ndarray, value: int) -> int:
+    """The position of the last of sorted values int64 [n] that is at most `value`, or zero."""
+    low, high = 0, len(values)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if values[natural(middle)] <= value else (low, middle)
+    return low
+
+
+@inline
 def descending_key(score: float, payload: int) -> int:
     """A key that sorts high scores first and, among equals, low 32-bit payloads first."""
     bits = int64(np.float32(score).view(np.int32))
     return ~(bits ^ (bits >> 63 & 0x7FFFFFFF)) << 32 | payload
+
+
+@inline
+def _sink(keys: np.ndarray, at: int, key: float) -> None:
+    """Put a key at `at` of the min-heap keys [n], or as far below it as it belongs."""
+    while 2 * at + 1 < len(keys):
+        child = 2 * at + 1
+        child += child + 1 < len(keys) and keys[natural(child + 1)] < keys[natural(child)]
+        if keys[natural(child)] >= key:
+            break
+        keys[natural(at)], at = keys[natural(child)], child
+    keys[natural(at)] = key
 
 
 @loop
@@ -33,16 +55,23 @@ def offer(heap: np.ndarray, score: float) -> bool:
     """Let a score into the min-heap float64 [k], if it beats the lowest there."""
     if score <= heap[0]:
         return False
-    at, child = 0, 1
-    while child < len(heap):
-        if child + 1 < len(heap) and heap[child + 1] < heap[child]:
-            child += 1
-        if heap[child] >= score:
-            break
-        heap[at] = heap[child]
-        at, child = child, 2 * child + 1
-    heap[at] = score
+    _sink(heap, int64(0), score)
     return True
+
+
+@loop
+def heapify(keys: np.ndarray) -> None:
+    """Make keys int64 [n] a heap, with the lowest first."""
+    for at in range(len(keys) // 2 - 1, -1, -1):
+        _sink(keys, at, keys[at])
+
+
+@loop
+def pop_lowest(keys: np.ndarray) -> int:
+    """Of a heap keys int64 [n], which is then one shorter."""
+    lowest = keys[0]
+    _sink(keys, int64(0), keys[len(keys) - 1])
+    return lowest
 
 
 @inline
@@ -51,6 +80,14 @@ def observe(seen: tuple[float, float, float], value: float) -> tuple[float, floa
     count, mean, squares = seen
     moved = mean + (value - mean) / (count + 1)
     return count + 1, moved, squares + (value - mean) * (value - moved)
+
+
+@inline
+def forget(seen: tuple[float, float, float], value: float) -> tuple[float, float, float]:
+    """Undo `observe` of a value, which must not be the only one."""
+    count, mean, squares = seen
+    moved = mean - (value - mean) / (count - 1)
+    return count - 1, moved, squares - (value - mean) * (value - moved)
 
 
 @inline

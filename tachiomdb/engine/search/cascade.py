@@ -1,0 +1,131 @@
+"""Searching one generation through its index: each stage passes fewer documents to the next."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tachiomdb.engine import limits
+from tachiomdb.engine.parts.plan import Plan
+from tachiomdb.engine.search import tuning
+from tachiomdb.engine.search.scoring import Scored, Scorer
+from tachiomdb.kernels.compiled import choose_probes, gather, refine, rescore, sift
+from tachiomdb.kernels.layout import DONE, NARROW, SKEWED, Rescoring
+from tachiomdb.types import SearchSettings
+
+
+class Method(NamedTuple):
+    effort: float
+    exact: bool
+    settings: SearchSettings
+
+
+class Among(NamedTuple):
+    """The rows that may be returned."""
+
+    allowed: np.ndarray  # uint8 [rows / 8], a bitmap
+    documents: int  # about how many of them the generation has
+    fair_share: float  # that a filter lets through of all rows; zero if there is none to watch
+
+
+class Cascade:
+    """The kernels stop each stage. This decides what to do when one has had too little to go on."""
+
+    def __init__(self, scorer: Scorer, plan: Plan, among: Among, k: int, method: Method) -> None:
+        self._scorer, self._plan, self._among, self._k, self._method = (
+            scorer,
+            plan,
+            among,
+            k,
+            method,
+        )
+        share, centroids = max(among.documents, 1) / plan.documents, plan.index.centroids.vectors
+        scan = centroids.length * centroids.stride <= limits.SCAN_VALUES
+        shape = tuning.Shape(*scorer.vectors.shape, among.documents, share, plan.mean_length, scan)
+        self._stages = tuning.choose_stages(k, method.effort, method.settings, shape)
+        self._dials = self._stages.dials
+        self._scratch = scorer.workspace.scratch(plan.capacity)
+        self._run = partial(plan.pager.run, scorer.txn, self._scratch.missing)
+
+    def search(self) -> Scored | None:
+        """Scored rows that should include the top k, or None if it is better to score them all."""
+        among, stages = self._among, self._stages
+        if stages.adapts:
+            if self._dials.fewest > limits.CANDIDATE_SHARE * among.documents:
+                return None
+            if among.fair_share:
+                self._dials = tuning.watching_for_skew(self._dials, among.fair_share)
+        self._gather()
+        while True:
+            status, sifted = self._sift()
+            if status == SKEWED:
+                return self._search_weak_matches()
+            if status == NARROW and self._widen(sifted):
+                continue
+            if sifted < self._k or (status != DONE and stages.may_scan):
+                return None
+            refined, listed = self._refine(sifted)
+            may_deepen = status == DONE and stages.adapts
+            deeper = tuning.deepened(self._dials, sifted, refined) if may_deepen else None
+            in_doubt = may_deepen and tuning.is_doubtful(self._dials, sifted, refined)
+            if not in_doubt or not (deeper or stages.may_scan):
+                scored = self._rescore(listed)
+                if len(scored[0]) < listed or not may_deepen or not (deeper or stages.may_scan):
+                    return scored
+            if deeper is None:
+                return None
+            self._dials = deeper
+
+    def _gather(self) -> None:
+        index, scorer, dials, scratch = self._plan.index, self._scorer, self._dials, self._scratch
+        self._unit, met = self._run(choose_probes, index, scorer.query, dials, scratch)
+        scorer.lap("centroids", met)
+        self._reached = self._run(gather, index, dials, scratch)
+        scorer.lap("gather", self._reached)
+
+    def _widen(self, sifted: int) -> bool:
+        """Gather again with more probes, unless the caller has fixed them and they give k hits."""
+        if sifted >= self._k and self._method.settings.k_centroids:
+            return False
+        if wider := tuning.widened(self._dials, self._plan.index.centroids.vectors.length):
+            self._dials = wider
+            self._gather()
+        return wider is not None
+
+    def _search_weak_matches(self) -> Scored | None:
+        k, effort = tuning.under_skew(self._dials, self._method.effort)
+        among, method = self._among._replace(fair_share=0), self._method._replace(effort=effort)
+        return Cascade(self._scorer, self._plan, among, k, method).search()
+
+    def _sift(self) -> tuple[int, int]:
+        among = self._plan.index, self._scorer.query, self._among.allowed, self._reached
+        status, sifted = self._run(sift, *among, self._dials, self._unit, self._scratch)
+        if status != DONE:
+            self._scorer.lap("refine", 0)
+        return status, sifted
+
+    def _refine(self, sifted: int) -> tuple[int, int]:
+        index, query = self._plan.index, self._scorer.query
+        counts = self._run(refine, index, query, sifted, self._dials, self._unit, self._scratch)
+        self._scorer.lap("refine", sifted)
+        return counts
+
+    def _rescore(self, listed: int) -> Scored:
+        """The shortlist's best, a few at a time, since finding their copies may verify chunks."""
+        scorer, plan, stages, shortlist = (
+            self._scorer,
+            self._plan,
+            self._stages,
+            self._scratch.shortlist,
+        )
+        heap, scores = np.full(min(self._k, listed), -np.inf), np.empty(listed)
+        rule = self._unit, shortlist.estimates, stages.rescored, stages.deviations
+        done, offered = 0, 2 * stages.rescored
+        while True:
+            places = scorer.places(plan.shelf, shortlist.rows[: min(offered, listed)])
+            task = Rescoring(*rule, heap, scores, done)
+            done = rescore(plan.index, places, scorer.vectors, scorer.query, task, self._scratch)
+            if done < offered or done == listed:
+                scorer.lap("rescore", done)
+                return shortlist.rows[:done].copy(), scores[:done]
+            offered *= 2

@@ -1,0 +1,95 @@
+"""One query on one snapshot, and scoring given rows for it."""
+
+from collections.abc import Iterator
+from time import perf_counter
+
+import numpy as np
+
+from tachiomdb.engine.parts.codecs import codec_of, pad
+from tachiomdb.engine.parts.plan import Plan
+from tachiomdb.engine.parts.shelf import Shelf
+from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.errors import DataError
+from tachiomdb.kernels.compiled import fill_query, find_centroids, rescore, score_copies
+from tachiomdb.kernels.layout import LANES, Rescoring
+
+_NO_ESTIMATES, _NO_ENTRY_POINTS = np.empty(0), np.empty(0, np.uint32)
+_EXACT_BATCH = 4096  # documents between two chances to be interrupted
+_SCREENED_TOKENS = 1000  # below this, decoding them all is faster than making the PQ tables
+_SCRATCH_BYTES = 2 << 30  # a query so long that it needs more is scored exactly
+
+Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
+
+
+def _batches(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[first : first + _EXACT_BATCH] for first in range(0, len(rows), _EXACT_BATCH))
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.laps: list[tuple[str, float, int]] = []  # a stage, its seconds, its candidates
+        self._last = perf_counter()
+
+    def lap(self, stage: str, candidates: int) -> None:
+        began, self._last = self._last, perf_counter()
+        self.laps.append((stage, self._last - began, candidates))
+
+
+class Scorer:
+    """`close` hands its working memory on."""
+
+    def __init__(self, snapshot: Snapshot, vectors: np.ndarray, watch: Stopwatch) -> None:
+        """vectors is contiguous float32 [tokens, dim]."""
+        self._snapshot, self.txn, self.lap = snapshot, snapshot.txn, watch.lap
+        self.state = snapshot.searchable()
+        if (dimension := self.state.head.dimension) not in (0, vectors.shape[1]):
+            raise DataError(
+                f"the query has dimension {vectors.shape[1]}, but the database has {dimension}"
+            )
+        self.vectors, blocks = pad(vectors), -(-len(vectors) // LANES)
+        self.workspace = snapshot.caches.workspaces.take(blocks, self.vectors.shape[1])
+        self.query = self.workspace.query
+        fill_query(self.vectors, self.query)
+
+    def close(self) -> None:
+        self._snapshot.caches.workspaces.give_back(self.workspace)
+
+    def fits(self, plan: Plan) -> bool:
+        """Whether a search of its index would stay within the limit on working memory."""
+        blocks, width = self.workspace.shape
+        return blocks * (2048 * width + 72 * plan.capacity.centroids) <= _SCRATCH_BYTES
+
+    def places(self, shelf: Shelf, rows: np.ndarray) -> np.ndarray:
+        return shelf.places(self.txn, rows, self._snapshot.apart_copies)
+
+    def score(self, shelf: Shelf, rows: np.ndarray) -> Scored:
+        """Score rows int64 [n] of a shelf from the whole of their copies."""
+        space, scores = self.workspace.decoding(shelf.longest), np.empty(len(rows))
+        score_copies(
+            shelf.decoder, self.places(shelf, rows), self.vectors, self.query, space, scores
+        )
+        return rows, scores
+
+    def exactly(self, shelf: Shelf, rows: np.ndarray) -> list[Scored]:
+        if not len(rows):
+            return []
+        parts = [self.score(shelf, batch) for batch in _batches(rows)]
+        self.lap("exact", len(rows))
+        return parts
+
+    def scan(self, plan: Plan, allowed: np.ndarray, k: int) -> list[Scored]:
+        """Score every allowed row that could be in the top k. Codes spare most of the decoding."""
+        rows, needs_codes = plan.rows_in(allowed), codec_of(self.state.head).write is not None
+        few = len(rows) * plan.mean_length < _SCREENED_TOKENS
+        if few or not needs_codes or not self.fits(plan):
+            return self.exactly(plan.shelf, rows)
+        scratch, heap = self.workspace.scratch(plan.capacity), np.full(min(k, len(rows)), -np.inf)
+        unwalked, parts = plan.index.centroids._replace(entry_points=_NO_ENTRY_POINTS), []
+        unit = find_centroids(unwalked, self.query, False, 1, 1, scratch.walk, scratch.missing)
+        for batch in _batches(rows):
+            task = Rescoring(unit, _NO_ESTIMATES, 0, 0.0, heap, np.empty(len(batch)))
+            places = self.places(plan.shelf, batch)
+            rescore(plan.index, places, self.vectors, self.query, task, scratch)
+            parts.append((batch, task.scores))
+        self.lap("exact", len(rows))
+        return parts
