@@ -14,6 +14,7 @@ from tachiomdb.index.graph import build_graph
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import (
+    add_links,
     choose_probes,
     fill_query,
     find_centroids,
@@ -131,6 +132,12 @@ def test_sums_of_residuals(rng, width):
     sum_residuals(paged(book), tags, codes, lengths, sums)
     residuals = decoded(book, codes) * (tags & 255)[:, None]
     np.testing.assert_allclose(sums, np.add.reduceat(residuals, [0, 1, 8]), atol=0.01)
+
+
+def test_links_are_added_once_and_only_to_spare_places():
+    neighbours = np.array([[1, 0], [0, 2], [2, 2], [3, 3]], np.uint32)
+    add_links(neighbours, *np.array([[0, 1], [0, 2], [0, 3], [1, 3], [2, 2], [2, 0]]).T.copy())
+    assert neighbours.tolist() == [[1, 2], [0, 2], [0, 2], [3, 3]]
 
 
 def make_centroids(rng, count, width, side_count):

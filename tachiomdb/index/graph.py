@@ -1,13 +1,15 @@
 """The centroid graph: built by hnswlib, kept as arrays, and checked against our own walk."""
 
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 
 from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
 from tachiomdb.index.workers import Workers
-from tachiomdb.kernels.compiled import fill_query, find_centroids
+from tachiomdb.kernels.compiled import add_links, fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
 from tachiomdb.kernels.layout import LANES, Centroids, empty_query, paged
 from tachiomdb.kernels.spaces import empty_walk, none_missing
@@ -17,6 +19,7 @@ EF_CONSTRUCTION = 100
 MOST_ENTRY_POINTS = 256
 _BATCH = 2048
 _CHECKED_BEAM = 8
+_MATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -50,51 +53,68 @@ def _build_with_hnswlib(centroids: ByteVectors, norm: float, workers: Workers) -
     return Graph(neighbours, np.sort(labels[highest]).astype(np.uint32))
 
 
-def _missed_by_walk(
-    centroids: ByteVectors, graph: Graph, norm: float, workers: Workers
-) -> np.ndarray:
-    """The centroids int64 [*] that belong among their own best matches, yet are not reached."""
-    count, width = centroids.values.shape
-    none = centroids[:0]
+class _Trial(NamedTuple):
+    """What walks found, each of which had a centroid as its query."""
+
+    missed: (
+        np.ndarray
+    )  # int64 [*], those that belong among their own best matches, yet were not met
+    queries: np.ndarray  # int64 [n]
+    matches: np.ndarray  # int64 [n], each one among the best that its query met
+
+
+def _try_walks(centroids: ByteVectors, graph: Graph, norm: float, batch: np.ndarray) -> _Trial:
+    """For the centroids batch int64 [*]."""
+    (count, width), none = centroids.values.shape, centroids[:0]
+    links = paged(graph.neighbours)
     walked = Centroids(
-        centroids.paged,
-        centroids.scales,
-        none.paged,
-        none.scales,
-        paged(graph.neighbours),
-        graph.entry_points,
-        norm,
+        centroids.paged, centroids.scales, none.paged, none.scales, links, graph.entry_points, norm
     )
+    query, space, found = empty_query(1, width), empty_walk(1, count), [(batch[:0],) * 3]
+    for picks in np.array_split(batch, len(batch) // LANES + 1):
+        vectors = centroids.decode(picks) / np.float32(norm)
+        if squared_norms(vectors).max(initial=0) > 1e-12:
+            fill_query(vectors, query)
+            unit = find_centroids(
+                walked, query, False, _CHECKED_BEAM, _MATCHES, space, none_missing()
+            )
+            best, lanes = (
+                space.best[0, :, : len(picks)],
+                space.lanes[0, : space.counts[0, 0], : len(picks)],
+            )
+            belongs = squared_norms(vectors) * norm * unit > best[_CHECKED_BEAM - 1]
+            slots, owners = np.divmod(np.flatnonzero(lanes > best[_MATCHES - 1]), len(picks))
+            missed = picks[belongs & (space.slots[0, picks] < 0)]
+            found.append((missed, picks[owners], space.met[0, slots].astype(np.int64)))
+    return _Trial(*map(np.concatenate, zip(*found, strict=True)))
 
-    def check(batch: np.ndarray) -> np.ndarray:
-        query, space = empty_query(1, width), empty_walk(1, count)
-        missed = []
-        for picks in np.array_split(batch, -(-len(batch) // LANES)):
-            vectors = centroids.decode(picks) / np.float32(norm)
-            if squared_norms(vectors).max() > 1e-12:
-                fill_query(vectors, query)
-                unit = find_centroids(walked, query, False, _CHECKED_BEAM, 0, space, none_missing())
-                floors = space.best[0, _CHECKED_BEAM - 1, : len(picks)]
-                belongs = squared_norms(vectors) * norm * unit > floors
-                missed.append(picks[belongs & (space.slots[0, picks] < 0)])
-        return np.concatenate([batch[:0], *missed])
 
-    batches = np.array_split(np.random.default_rng(1).permutation(count), count // _BATCH + 1)
-    missed = []
-    for done, part in enumerate(workers.map(check, batches), 1):
-        missed.append(part)
-        workers.report("checking links", done, len(batches))
-    return np.concatenate(missed)
+def _in_batches(picks: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(picks, len(picks) // _BATCH + 1)
 
 
 def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     """`norm` is at least the largest centroid's.
 
-    HNSW loses outliers, which here are rare words. Every walk starts from those as well.
+    HNSW loses outliers, which here are rare words, and leaves nearly half of its places for links
+    empty. So each centroid gets links from its best matches. The few that walks miss even then
+    become entry points.
     """
     graph = _build_with_hnswlib(centroids, norm, workers)
-    missed = _missed_by_walk(centroids, graph, norm, workers)
-    return Graph(graph.neighbours, np.union1d(graph.entry_points, missed).astype(np.uint32))
+    completed, missed = Graph(graph.neighbours.copy(), graph.entry_points), []
+    for batch in _in_batches(np.arange(len(centroids))):
+        sources = graph.neighbours[batch].ravel().astype(np.int64)
+        add_links(completed.neighbours, sources, np.repeat(batch, 2 * LINKS))
+    batches = _in_batches(np.random.default_rng(1).permutation(len(centroids)))
+    for trial in workers.map(partial(_try_walks, centroids, graph, norm), batches):
+        add_links(completed.neighbours, trial.matches, trial.queries)
+        missed.append(trial.missed)
+        workers.report("checking links", len(missed), len(batches))
+    again = workers.map(
+        partial(_try_walks, centroids, completed, norm), _in_batches(np.concatenate(missed))
+    )
+    entry_points = np.concatenate([graph.entry_points, *(trial.missed for trial in again)])
+    return Graph(completed.neighbours, np.unique(entry_points).astype(np.uint32))
 
 
 def nearest_centroids(

@@ -12,6 +12,7 @@ fit_groups = Kernel("build.kmeans", "fit_groups")
 add_moments = Kernel("build.kmeans", "add_moments")
 encode = Kernel("build.pq", "encode")
 sum_residuals = Kernel("build.pq", "sum_residuals")
+add_links = Kernel("build.links", "add_links")
 
 locate_rows = Kernel("stored.places", "locate_rows", brief=True)
 snap_to_grid = Kernel("stored.grid", "snap_to_grid")
