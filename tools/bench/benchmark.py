@@ -7,22 +7,23 @@ import itertools
 import json
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 import tachiom
 from measuring import (
     K,
     Result,
     Searcher,
     Workload,
+    build_reference,
     compile_kernels,
     folder_argument,
     load_into,
+    milliseconds,
     one_core,
+    reference_searcher,
     searcher,
 )
 
@@ -31,38 +32,20 @@ import tachiomdb
 EFFORTS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1, 2, 4)
 PROBES = (6, 10, 20, 40)
 SCORED = (35, 50, 75, 100, 200, 350, 500, 1000)
-QUICK_BUILD = {"pq_sample_size": 65536, "ef_construction": 200}
 SHARE_OF_BEST = 0.98
 THEIR_DEFAULT, OUR_DEFAULT = "tachiom, default", "tachiomdb, effort 1"
 
 
-def build_reference(workload: Workload, options: dict[str, Any]) -> Any:
-    collection = workload.collection
-    if collection.token_ids is None:
-        raise click.ClickException("the reference needs token_ids.npy")
-    return tachiom.Tachiom.build_from_arrays(
-        np.asarray(collection.vectors, np.float16).view(np.uint16),
-        collection.token_ids.astype(np.uint32),
-        collection.lengths.astype(np.int32),
-        **options,
-    )
-
-
 def reference_searchers(index: Any) -> dict[str, Searcher]:
-    def searching(**settings: int) -> Searcher:
-        return Searcher(partial(index.search, k=K, **settings), lambda found: found[1].tolist())
-
-    return {THEIR_DEFAULT: searching()} | {
-        f"tachiom, {probes} probes, {scored} scored": searching(
-            k_centroids=probes, k_docs_to_score=scored, ef_search=probes * 3 // 2
-        )
+    return {THEIR_DEFAULT: reference_searcher(index)} | {
+        f"tachiom, {probes} probes, {scored} scored": reference_searcher(index, probes, scored)
         for probes, scored in itertools.product(PROBES, SCORED)
     }
 
 
 def show(results: dict[str, Result]) -> None:
-    for name, (milliseconds, recall) in results.items():
-        click.echo(f"  {name:<36}{milliseconds:8.3f} ms   recall@{K} {recall:.4f}")
+    for name, (took, recall) in results.items():
+        click.echo(f"  {name:<36}{took:8.3f} ms   recall@{K} {recall:.4f}")
 
 
 def show_ratio(title: str, results: dict[str, Result], theirs: str, ours: str) -> None:
@@ -98,13 +81,13 @@ def compare(
     show_ratio("By default", final, THEIR_DEFAULT, OUR_DEFAULT)
 
 
-def build_both(workload: Workload, folder: Path, options: dict[str, Any]) -> None:
+def build_both(workload: Workload, folder: Path, quick: bool) -> None:
     compile_kernels(folder, workload.documents)
     if not (path := folder / "benchmark.tdb").exists():
         cost = load_into(path, workload.documents)
         click.echo(f"tachiomdb: load {cost}, {path.stat().st_size / workload.tokens:.1f} B a token")
     if not (path := folder / "benchmark.tachiom").exists():
-        began, index = time.perf_counter(), build_reference(workload, options)
+        began, index = time.perf_counter(), build_reference(workload.documents, quick)
         click.echo(f"tachiom: build {time.perf_counter() - began:.1f} s")
         index.save(str(path))
 
@@ -119,7 +102,7 @@ def main(folder: Path, full_build: bool, defaults_only: bool, keep: Path | None)
     click.echo(f"{len(workload.documents)} documents, {workload.tokens} tokens")
     with tempfile.TemporaryDirectory() as scratch, one_core():
         (keep := keep or Path(scratch)).mkdir(exist_ok=True)
-        build_both(workload, keep, {} if full_build else QUICK_BUILD)
+        build_both(workload, keep, quick=not full_build)
         theirs = reference_searchers(tachiom.Tachiom.load(str(keep / "benchmark.tachiom")))
         with tachiomdb.connect(keep / "benchmark.tdb", readonly=True) as con:
             deep = workload.measure({100: searcher(con, k=100)}, rounds=1, k=100)[100]
@@ -130,6 +113,9 @@ def main(folder: Path, full_build: bool, defaults_only: bool, keep: Path | None)
                 show_ratio("By default", workload.half(1).measure(both, rounds=3), *both)
             else:
                 compare(workload, theirs, ours, keep / "sweep.json")
+            recall = workload.measure({OUR_DEFAULT: ours[OUR_DEFAULT]}, 1)[OUR_DEFAULT].recall
+            spread = milliseconds(workload.times(ours[OUR_DEFAULT]))
+            click.echo(f"By default, on every query: recall@{K} {recall:.4f}, {spread}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any, NamedTuple, Self, TypeVar
 
 import click
@@ -18,6 +20,7 @@ import tachiomdb
 from tachiomdb.cli.folder import Folder, read_queries
 
 K = 10
+_QUICK_BUILD = {"pq_sample_size": 65536, "ef_construction": 200}
 Name = TypeVar("Name")
 Value = TypeVar("Value")
 
@@ -75,12 +78,40 @@ class Workload:
                 recalls[name] = np.mean([np.isin(true[:k], positions(top)) for true, top in pairs])
         return {name: Result(float(np.median(times[name])), float(recalls[name])) for name in times}
 
+    def times(self, searcher: Searcher) -> list[float]:
+        """Each query's seconds, in one pass."""
+        return [timeit(partial(searcher.search, query), number=1) for query in self.queries]
+
 
 def searcher(con: tachiomdb.Connection, effort: float = 1.0, k: int = K) -> Searcher:
     return Searcher(
         lambda query: con.search(query, k, effort=effort).fetchall(),
         lambda hits: [hit.id for hit in hits],
     )
+
+
+def build_reference(documents: Sequence[tachiomdb.Document], quick: bool) -> Any:
+    """An index of the paper's code, which needs token ids and 128 dimensions."""
+    import tachiom
+
+    if documents[0].token_ids is None:
+        raise click.ClickException("the reference needs token_ids.npy")
+    lengths = np.array([len(document.vectors) for document in documents], np.int32)
+    vectors, token_ids = (
+        np.empty((lengths.sum(), 128), np.float16),
+        np.empty(lengths.sum(), np.uint32),
+    )
+    for document, end, length in zip(documents, lengths.cumsum(), lengths, strict=True):
+        vectors[end - length : end], token_ids[end - length : end] = document[1:3]
+    options = _QUICK_BUILD if quick else {}
+    return tachiom.Tachiom.build_from_arrays(vectors.view(np.uint16), token_ids, lengths, **options)
+
+
+def reference_searcher(index: Any, probes: int = 0, scored: int = 0) -> Searcher:
+    """With so many probes and candidates, or with its defaults."""
+    settings = {"k_centroids": probes, "k_docs_to_score": scored, "ef_search": probes * 3 // 2}
+    search = partial(index.search, k=K, **(settings if probes else {}))
+    return Searcher(search, lambda found: found[1].tolist())
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-"""Memory, opening, threads, and collections that are larger or have no token ids."""
+"""Memory, opening, threads, and collections without token ids."""
 
 import os
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import numpy as np
 import psutil
 from measuring import (
     Cost,
-    Searcher,
     Workload,
     anonymous_megabytes,
     compile_kernels,
@@ -144,46 +142,6 @@ def stand_ins(folder: Path, pages: bool) -> None:
             with tachiomdb.connect(path) as con:
                 milliseconds, recall = workload.measure({name: searcher(con)}, rounds=3)[name]
             click.echo(f"{name} ids: load {seconds:.1f} s, {milliseconds:.2f} ms at {recall:.4f}")
-
-
-def _perturbed(folder: Path, tokens: int) -> Iterator[Document]:
-    """Each is the first half of one document and the second half of another, with noise."""
-    documents, rng, number = list(Folder(folder)), np.random.default_rng(0), 0
-    longest, width = max(len(d.vectors) for d in documents), documents[0].vectors.shape[1]
-    noise = _NOISE * rng.standard_normal((longest + 100_000, width), np.float32)
-    while tokens > 0:
-        first, second = (documents[i] for i in rng.integers(0, len(documents), 2))
-        head, tail = slice(len(first.vectors) // 2), slice(len(second.vectors) // 2, None)
-        vectors, ids = (
-            np.concatenate([first[field][head], second[field][tail]]) for field in (1, 2)
-        )
-        yield Document(number, vectors + noise[rng.integers(100_000) :][: len(vectors)], ids)
-        tokens, number = tokens - len(vectors), number + 1
-
-
-def _load_perturbed(folder: Path, tokens: int, path: Path) -> Cost:
-    return load_into(path, _perturbed(folder, tokens))
-
-
-@main.command()
-@folder_argument
-@click.option("--tokens", default=50_000_000, show_default=True)
-def generated(folder: Path, tokens: int) -> None:
-    """A larger collection made by perturbing this one. Recall is against `exact=True`."""
-    workload = Workload(folder)
-    workload.queries = workload.queries[:: max(1, len(workload.queries) // 50)]
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "generated.tdb")
-        click.echo(f"load: {in_new_process(_load_perturbed, folder, tokens, path)}")
-        with tachiomdb.connect(path) as con:
-            click.echo(con.stats())
-            exact = con.search_many(workload.queries, exact=True)
-            workload.truth = np.array([[hit.id for hit in hits] for hits in exact])
-            searchers: dict[float, Searcher] = {e: searcher(con, e) for e in (0.2, 1)}
-            with one_core():
-                for effort, (milliseconds, recall) in workload.measure(searchers, rounds=5).items():
-                    click.echo(f"effort {effort}: {milliseconds:.2f} ms at {recall:.4f}")
-        _show_opening(path, workload.queries)
 
 
 if __name__ == "__main__":
