@@ -10,7 +10,7 @@ from tachiomdb.engine.parts.generation import mean_decoder
 from tachiomdb.engine.search.tuning import Shape, choose_stages
 from tachiomdb.index import postings
 from tachiomdb.index.byte_vectors import ByteVectors, starts_of, sum_by_label
-from tachiomdb.index.graph import build_graph
+from tachiomdb.index.graph import build_graph, complete_graph
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import (
@@ -144,7 +144,7 @@ def make_centroids(rng, count, width, side_count):
     latent = normal(rng, count + side_count, 8) @ normal(rng, 8, width)
     vectors = latent / np.linalg.norm(latent, axis=1, keepdims=True)
     rows, side = ByteVectors.quantise(vectors[:count]), ByteVectors.quantise(vectors[count:])
-    graph = build_graph(rows, 1.1, Workers())
+    graph = complete_graph(build_graph(rows, 1.1, Workers()), rows, 1.1, Workers())
     (values, held), (links, also_held) = in_chunks(rows.values, 31), in_chunks(graph.neighbours, 1)
     centroids = Centroids(
         values, rows.scales, side.paged, side.scales, links, graph.entry_points, 1.1
@@ -247,7 +247,7 @@ class Searched:
     def run(self, allowed=255, **changes):
         """All stages, or those up to one that lacks a chunk. By default none stops early."""
         everything = SearchSettings(k_centroids=8, k_docs_to_score=1000)
-        shape = Shape(*self.vectors.shape, 75, 1.0, 10, True)
+        shape = Shape(*self.vectors.shape, 75, 1.0, 10, 500, 0.0, True)
         dials = choose_stages(10, 1.0, everything, shape).dials
         dials = dials._replace(**{"reach": 1e3, "sift_reach": 1e3, "sample": 5} | changes)
         index, query, scratch = self.index, self.query, self.scratch

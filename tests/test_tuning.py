@@ -13,7 +13,14 @@ from tachiomdb.engine.search.tuning import (
 from tachiomdb.kernels.layout import MAX_BEAM
 
 PASSAGES = Shape(
-    query_tokens=32, width=128, documents=100_000, share=1.0, document_tokens=100, scan=False
+    query_tokens=32,
+    width=128,
+    documents=100_000,
+    share=1.0,
+    document_tokens=100,
+    centroids=80_000,
+    stand_ins=0.0,
+    scan=False,
 )
 
 
@@ -35,6 +42,11 @@ def test_the_default_for_passages():
 def test_more_effort_turns_every_dial_up(dial):
     low, usual, high = (getattr(dials(effort=effort), dial) for effort in (0.1, 1, 10))
     assert low < usual < high
+
+
+@pytest.mark.parametrize("change", [{"centroids": 10**6}, {"stand_ins": 1.0}, {"query_tokens": 99}])
+def test_more_probes_where_each_says_less(change):
+    assert dials(shape=PASSAGES._replace(**change)).probes > dials().probes
 
 
 def test_a_large_collection_is_never_scored_whole_for_want_of_a_good_order():

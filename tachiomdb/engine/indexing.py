@@ -121,7 +121,7 @@ class _Output:
     def __init__(self, job: Job) -> None:
         self._job, generation = job, job.sealer.generation
         self.generation = generation.part.number if generation else None
-        self._trained = generation.coder.centroids.vectors.length if generation else 0
+        self._trained = generation.trained.vectors.length if generation else 0
         self.inverter, self.slabs = Inverter(self._trained), list[SlabInfo]()
         self.writer: SlabWriter | None = None
 

@@ -9,8 +9,6 @@ from tachiomdb.engine.parts.codecs import Codec
 from tachiomdb.engine.parts.generation import Generation, mean_decoder
 from tachiomdb.engine.parts.slab import Sealed
 from tachiomdb.engine.reading import Batch
-from tachiomdb.index.byte_vectors import ByteVectors
-from tachiomdb.index.graph import nearest_centroids
 from tachiomdb.index.grid import Grid, choose_grid
 from tachiomdb.kernels.layout import GRID, STRETCHED, Floats
 from tachiomdb.storage.transaction import Transaction
@@ -57,14 +55,9 @@ class Sealer:
         if self._grid is not None:
             self._codec.settle(floats, self._grid)
         if codes is None and generation is not None:
-            nearest = None
-            if STRETCHED in self._codec.sealed_kinds:
-                # No re-clustering will ever follow, so the side table has to stay small.
-                centroids = generation.centroids(ByteVectors.join([], self._width), 0)
-                nearest = partial(
-                    nearest_centroids, centroids, generation.coder.centroids.penalties
-                )
-            codes = generation.coder.encode(floats.vectors, floats.token_ids, nearest)
+            # Without copies no re-clustering will ever follow, so the side table has to stay small.
+            spare_side = STRETCHED in self._codec.sealed_kinds
+            codes = generation.coder.encode(floats.vectors, floats.token_ids, spare_side)
         if sealed.copies:
             return self._with_topics(sealed._replace(codes=codes))
         decoder = (

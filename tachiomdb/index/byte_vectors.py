@@ -1,10 +1,11 @@
 """Vectors held in 8 bits with a scale each, and finding the nearest of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tachiomdb.index.workers import BATCH_VALUES
 from tachiomdb.kernels import compiled, layout
 from tachiomdb.kernels.layout import LOW_HALF, WORD, Paged, empty_query, paged
 
@@ -23,6 +24,12 @@ def starts_of(counts: np.ndarray) -> np.ndarray:
     starts = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=starts[1:])
     return starts
+
+
+def batches(count: int, width: int) -> Iterator[np.ndarray]:
+    """The numbers below `count`, in parts int64 [*] whose vectors are small enough to decode."""
+    size = BATCH_VALUES // width
+    return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
 def order_by(groups: np.ndarray) -> np.ndarray:
@@ -82,8 +89,17 @@ class ByteVectors:
         """Vectors picks int64 [m], or all, as float32 [m, width]."""
         return decode(self.paged, self.scales, np.arange(len(self)) if picks is None else picks)
 
+    def squared_norms(self) -> np.ndarray:
+        """float32 [n], without holding all as floats at once."""
+        parts = batches(*self.values.shape)
+        return np.concatenate([self.scales[:0], *(squared_norms(self.decode(p)) for p in parts)])
+
+    def largest_norm(self) -> float:
+        """Zero if there is no vector."""
+        return float(np.sqrt(self.squared_norms().max(initial=0)))
+
     def as_targets(self, starts: np.ndarray) -> "Targets":
-        return Targets(self.paged, self.scales, squared_norms(self.decode()) / 2, starts, self)
+        return Targets(self.paged, self.scales, self.squared_norms() / 2, starts, self)
 
 
 def decode(stored: Paged, scales: np.ndarray, picks: np.ndarray) -> np.ndarray:

@@ -1,14 +1,13 @@
 """Turning vectors into a centroid, a residual length and PQ codes each."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.index.byte_vectors import ByteVectors, Targets, mean_by_label, squared_norms
+from tachiomdb.index.assigning import Assigner
+from tachiomdb.index.byte_vectors import ByteVectors, mean_by_label, squared_norms
 from tachiomdb.index.pq import Codebook, normalise
-from tachiomdb.index.tac import Vocabulary
 from tachiomdb.kernels.compiled import sum_residuals
 from tachiomdb.kernels.layout import LENGTH_BITS, NO_TOKEN
 
@@ -35,32 +34,22 @@ class Codes(NamedTuple):
 @dataclass(frozen=True)
 class Coder:
     mean: np.ndarray  # float32 [width]
-    vocabulary: Vocabulary
-    centroids: Targets
+    assigner: Assigner
     codebook: Codebook
     longest_residual: float  # a vector further than this from its centroid gets its own
 
-    def encode(
-        self,
-        vectors: np.ndarray,
-        tokens: np.ndarray,
-        nearest: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> Codes:
+    def encode(self, vectors: np.ndarray, tokens: np.ndarray, spare_side: bool = False) -> Codes:
         """Code vectors float32 [n, width] with tokens int64 [n].
 
-        A vector that has no token id and no stand-in gets a side centroid, or the trained one
-        that `nearest` finds for it.
+        A vector that has no token id and no stand-in gets a side centroid or, to `spare_side`, the
+        nearest trained one.
         """
-        vectors = vectors - self.mean
-        labels = self.centroids.assign(vectors, self.vocabulary.route(vectors, tokens))
-        if nearest and len(nameless := np.flatnonzero((labels < 0) & (tokens == NO_TOKEN))):
-            labels[nameless] = nearest(vectors[nameless])
-        residuals = self.centroids.decode(np.maximum(labels, 0))
-        np.subtract(vectors, residuals, out=residuals)
+        vectors, trained = vectors - self.mean, len(self.assigner.centroids.scales)
+        labels, residuals = self.assigner.assign(vectors, tokens, all_nameless=spare_side)
         side: list[ByteVectors] = []
 
         def add_side(members: np.ndarray, numbers: np.ndarray, centroids: np.ndarray) -> None:
-            labels[members] = self.centroids.vectors.length + sum(map(len, side)) + numbers
+            labels[members] = trained + sum(map(len, side)) + numbers
             side.append(ByteVectors.quantise(centroids))
             residuals[members] = vectors[members] - side[-1].decode(numbers)
 
@@ -85,8 +74,3 @@ class Coder:
         sum_residuals(self.codebook.codes, codes.tags, codes.codes, lengths, sums)
         steps = np.minimum(np.rint(normalise(sums) / lengths), LENGTH_STEPS).astype(np.uint8)
         return np.column_stack([self.codebook.encode(sums), steps])
-
-
-def largest_norm(rows: ByteVectors) -> float:
-    """The length of the longest row, or zero if there is none."""
-    return float(np.sqrt(squared_norms(rows.decode()).max(initial=0)))

@@ -11,7 +11,7 @@ from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import add_links, fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
-from tachiomdb.kernels.layout import LANES, Centroids, empty_query, paged
+from tachiomdb.kernels.layout import LANES, WORD, Centroids, empty_query, paged
 from tachiomdb.kernels.spaces import empty_walk, none_missing
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
@@ -20,6 +20,7 @@ MOST_ENTRY_POINTS = 256
 _BATCH = 2048
 _CHECKED_BEAM = 8
 _MATCHES = 8
+_NONE = ByteVectors.join([], WORD)
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,14 @@ class Graph:
     neighbours: np.ndarray  # uint32 [centroids, 2 * LINKS]; a spare place holds the node itself
     entry_points: np.ndarray  # uint32 [*], sorted
 
+    def over(self, centroids: ByteVectors, norm: float) -> Centroids:
+        """For kernels to walk. `norm` is at least the largest centroid's."""
+        vectors, no_side = (centroids.paged, centroids.scales), (_NONE.paged, _NONE.scales)
+        return Centroids(*vectors, *no_side, paged(self.neighbours), self.entry_points, norm)
 
-def _build_with_hnswlib(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
+
+def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
+    """`norm` is about the largest centroid's."""
     with COMPILER_LOCK:  # a fork waits for this lock, so no child inherits half an import
         hnswlib = import_module("hnswlib")
     count, width = centroids.values.shape
@@ -56,20 +63,14 @@ def _build_with_hnswlib(centroids: ByteVectors, norm: float, workers: Workers) -
 class _Trial(NamedTuple):
     """What walks found, each of which had a centroid as its query."""
 
-    missed: (
-        np.ndarray
-    )  # int64 [*], those that belong among their own best matches, yet were not met
+    missed: np.ndarray  # int64 [*], those that belong among their best matches, yet were not met
     queries: np.ndarray  # int64 [n]
     matches: np.ndarray  # int64 [n], each one among the best that its query met
 
 
 def _try_walks(centroids: ByteVectors, graph: Graph, norm: float, batch: np.ndarray) -> _Trial:
     """For the centroids batch int64 [*]."""
-    (count, width), none = centroids.values.shape, centroids[:0]
-    links = paged(graph.neighbours)
-    walked = Centroids(
-        centroids.paged, centroids.scales, none.paged, none.scales, links, graph.entry_points, norm
-    )
+    (count, width), walked = centroids.values.shape, graph.over(centroids, norm)
     query, space, found = empty_query(1, width), empty_walk(1, count), [(batch[:0],) * 3]
     for picks in np.array_split(batch, len(batch) // LANES + 1):
         vectors = centroids.decode(picks) / np.float32(norm)
@@ -93,14 +94,13 @@ def _in_batches(picks: np.ndarray) -> list[np.ndarray]:
     return np.array_split(picks, len(picks) // _BATCH + 1)
 
 
-def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
-    """`norm` is at least the largest centroid's.
+def complete_graph(graph: Graph, centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
+    """With more links. `norm` is at least the largest centroid's.
 
     HNSW loses outliers, which here are rare words, and leaves nearly half of its places for links
     empty. So each centroid gets links from its best matches. The few that walks miss even then
     become entry points.
     """
-    graph = _build_with_hnswlib(centroids, norm, workers)
     completed, missed = Graph(graph.neighbours.copy(), graph.entry_points), []
     for batch in _in_batches(np.arange(len(centroids))):
         sources = graph.neighbours[batch].ravel().astype(np.int64)
@@ -115,23 +115,3 @@ def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     )
     entry_points = np.concatenate([graph.entry_points, *(trial.missed for trial in again)])
     return Graph(completed.neighbours, np.unique(entry_points).astype(np.uint32))
-
-
-def nearest_centroids(
-    centroids: Centroids, penalties: np.ndarray, vectors: np.ndarray
-) -> np.ndarray:
-    """For centred vectors float32 [n, width], the nearest centroid int64 [n] that a walk meets.
-
-    penalties float32 [centroids] are half of their squared norms.
-    """
-    query, space = empty_query(1, vectors.shape[1]), empty_walk(1, centroids.vectors.length)
-    labels = np.zeros(len(vectors), np.int64)
-    for first in range(0, len(vectors), LANES):
-        block = vectors[first : first + LANES]
-        if squared_norms(block).max() > 1e-30:
-            fill_query(block, query)
-            unit = find_centroids(centroids, query, False, _CHECKED_BEAM, 0, space, none_missing())
-            met = space.met[0, : space.counts[0, 0]]
-            closeness = space.lanes[0, : len(met), : len(block)] - unit * penalties[met, None]
-            labels[first : first + LANES] = met[closeness.argmax(axis=0)]
-    return labels

@@ -1,12 +1,11 @@
 """Token-aware clustering: one k-means per token, with stand-ins where token ids say nothing."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tachiomdb.index import allocation
-from tachiomdb.index.byte_vectors import ByteVectors, order_by, squared_norms, starts_of
+from tachiomdb.index.byte_vectors import ByteVectors, batches, order_by, squared_norms, starts_of
 from tachiomdb.index.kmeans import Clusters, kmeans
 from tachiomdb.index.sampling import Sample, stand_in_size
 from tachiomdb.index.workers import BATCH_VALUES, Workers
@@ -53,11 +52,6 @@ class Clustering:
     centroids: ByteVectors
     radii: np.ndarray  # float32 [centroids], the mean length of their residuals
     starts: np.ndarray  # int64 [groups + 1], each group's centroids
-
-
-def _batches(count: int, width: int) -> Iterator[np.ndarray]:
-    size = BATCH_VALUES // width
-    return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
 def _moments(stored: ByteVectors, mean: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
@@ -113,7 +107,9 @@ def _learn_vocabulary(sample: Sample, mean: np.ndarray) -> Vocabulary:
     return Vocabulary(tokens, np.append(groups, UNSEEN), routers)
 
 
-def _allocate(counts: np.ndarray, spreads: np.ndarray, stand_ins: int) -> np.ndarray:
+def _allocate(
+    counts: np.ndarray, spreads: np.ndarray, stand_ins: int, total: int | None
+) -> np.ndarray:
     """Centroids int64 [groups], from the groups' counts and spreads float64 [groups]."""
     pool, own = slice(stand_ins), slice(stand_ins, None)
     pooled = counts[pool].sum()
@@ -121,13 +117,16 @@ def _allocate(counts: np.ndarray, spreads: np.ndarray, stand_ins: int) -> np.nda
     # would bring, which grows with the root of the text.
     for_pool = int(max(pooled / allocation.TOKENS_PER_CENTROID, 30 * np.sqrt(pooled)))
     for_own = allocation.default_budget(counts[own])
+    if total is not None:
+        for_pool = total * for_pool // (for_pool + for_own)
+        for_own = total - for_pool
     return np.append(
         allocation.allocate(counts[pool], spreads[pool], for_pool, theta=4),
         allocation.allocate(counts[own], spreads[own], for_own),
     )
 
 
-def cluster(sample: Sample, workers: Workers) -> Clustering:
+def cluster(sample: Sample, workers: Workers, centroids: int | None = None) -> Clustering:
     stored, width = sample.vectors, sample.vectors.values.shape[1]
     spaced = np.arange(0, len(stored), max(1, len(stored) * width // BATCH_VALUES))
     mean = np.average(stored.decode(spaced), 0, sample.weights[spaced].astype(np.float64))
@@ -142,7 +141,7 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
         return vocabulary.route(stored.decode(picks) - mean, sample.tokens[picks])
 
     routed = []
-    for part in workers.map(route, _batches(len(stored), width)):
+    for part in workers.map(route, batches(len(stored), width)):
         routed.append(part)
         workers.report("clustering", 0, len(stored))
     groups = np.concatenate(routed)
@@ -150,7 +149,7 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
     sizes = np.bincount(groups[order], minlength=count)
     counts = np.bincount(groups[order], sample.weights[order], minlength=count)
     spreads = _scatter(_moments(stored, mean, groups, count)) / sizes.clip(1)
-    wanted = _allocate(counts, spreads, stand_ins)
+    wanted = _allocate(counts, spreads, stand_ins, centroids)
     starts = starts_of(sizes)
 
     def fit(batch: np.ndarray) -> Clusters:
@@ -164,11 +163,11 @@ def cluster(sample: Sample, workers: Workers) -> Clustering:
         return kmeans(vectors, taken, wanted[batch], int(batch[0]))
 
     used = np.flatnonzero(sizes)
-    batches = np.split(used, np.flatnonzero(np.diff(starts[used] * width // BATCH_VALUES)) + 1)
+    together = np.split(used, np.flatnonzero(np.diff(starts[used] * width // BATCH_VALUES)) + 1)
     # A stand-in that drew no vector keeps its router as its one centroid.
     idle = np.flatnonzero(sizes == 0)
     parts, radii, owners = [vocabulary.routers[idle]], [np.zeros(len(idle), np.float32)], [idle]
-    for clusters, batch in zip(workers.map(fit, batches), batches, strict=True):
+    for clusters, batch in zip(workers.map(fit, together), together, strict=True):
         parts.append(ByteVectors.quantise(clusters.centroids))
         radii.append(clusters.radii)
         owners.append(np.repeat(batch, clusters.counts))

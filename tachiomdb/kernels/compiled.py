@@ -25,6 +25,7 @@ write_stretches = Kernel("stored.copies", "write_stretches")
 
 fill_query = Kernel("search.query", "fill_query", brief=True)
 find_centroids = Kernel("search.walk", "find_centroids")
+nearest_by_walk = Kernel("search.assign", "nearest_by_walk")
 choose_probes = Kernel("search.probes", "choose_probes")
 gather = Kernel("search.gather", "gather")
 sift = Kernel("search.shortlist", "sift")

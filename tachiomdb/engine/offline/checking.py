@@ -62,7 +62,7 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
 
 def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
     generation = Generation(snapshot.txn, info.part).whole(snapshot.txn)
-    centroids, what = generation.coder.centroids, f"generation {info.part}"
+    centroids, what = generation.trained, f"generation {info.part}"
     sizes = {centroids.vectors.length, len(centroids.scales), generation.graph.paged.length}
     sizes |= {len(generation.radii), centroids.starts[-1]}
     _require(sizes == {info.centroids}, f"{what} has arrays of different lengths")

@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 
+from tachiomdb.index.assigning import Assigner
 from tachiomdb.index.byte_vectors import ByteVectors, Targets
 from tachiomdb.index.coding import LENGTH_STEPS, Coder
 from tachiomdb.index.grid import Grid, in_whole_numbers, whole_mean
@@ -16,7 +17,11 @@ from tachiomdb.storage.transaction import Transaction
 
 
 def write_generation(part: PartWriter, trained: Trained) -> None:
-    clustering, vocabulary = trained.clustering, trained.clustering.vocabulary
+    clustering, assigner, vocabulary = (
+        trained.clustering,
+        trained.assigner,
+        trained.assigner.vocabulary,
+    )
     part.write_summary(
         {
             "centroids": part.write_paged("centroids", clustering.centroids.values),
@@ -25,7 +30,7 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
             "scales": clustering.centroids.scales,
             "radii": clustering.radii,
             "usual_radius": float(np.quantile(clustering.radii, 0.99)),
-            "penalties": trained.penalties,
+            "penalties": assigner.centroids.penalties,
             "starts": clustering.starts,
             "mean": clustering.mean,
             "tokens": vocabulary.tokens,
@@ -33,8 +38,9 @@ def write_generation(part: PartWriter, trained: Trained) -> None:
             "routers": [vocabulary.routers.values, vocabulary.routers.scales],
             "entries": trained.graph.entry_points,
             "code_penalties": Codebook.of(trained.codes).penalties,
-            "largest_norm": trained.largest_norm,
+            "largest_norm": assigner.walked.largest_norm,
             "longest_residual": trained.longest_residual,
+            "poor_residual": assigner.poor_residual,
             "precision": trained.precision,
         }
     )
@@ -57,15 +63,17 @@ class Generation:
         self.mean_radius = float(self.radii.mean())
         self.usual_radius: float = summary["usual_radius"]
         self.largest_norm: float = summary["largest_norm"]
-        self.coder = Coder(
-            summary["mean"],
-            Vocabulary(summary["tokens"], summary["groups"], ByteVectors(*summary["routers"])),
-            Targets(
-                self.vectors.paged, summary["scales"], summary["penalties"], summary["starts"], part
-            ),
-            Codebook(paged(codes), summary["code_penalties"], codes),
-            summary["longest_residual"],
+        self.trained = Targets(
+            self.vectors.paged, summary["scales"], summary["penalties"], summary["starts"], part
         )
+        assigner = Assigner(
+            Vocabulary(summary["tokens"], summary["groups"], ByteVectors(*summary["routers"])),
+            self.trained,
+            self.centroids(ByteVectors.join([], WORD), 0),
+            summary.get("poor_residual", np.inf),  # format 1 kept every vector with its stand-in
+        )
+        book = Codebook(paged(codes), summary["code_penalties"], codes)
+        self.coder = Coder(summary["mean"], assigner, book, summary["longest_residual"])
         precision = summary.get("precision")  # format 1 had no grid
         self.grid = Grid(self.coder.mean, precision) if precision else None
         whole, unit = in_whole_numbers(codes.ravel(), 127)
@@ -81,9 +89,14 @@ class Generation:
                 array.verify(txn)
         return self
 
+    def stand_in_share(self) -> float:
+        """Of the centroids."""
+        starts = self.trained.starts
+        return float(starts[len(self.coder.assigner.vocabulary.routers)] / starts[-1])
+
     def centroids(self, side: ByteVectors, side_norm: float) -> Centroids:
         """With a side table, which the caller keeps alive."""
-        trained, norm = self.coder.centroids, max(self.largest_norm, side_norm)
+        trained, norm = self.trained, max(self.largest_norm, side_norm)
         return Centroids(
             trained.vectors,
             trained.scales,
@@ -98,8 +111,8 @@ class Generation:
         """With a side table, which the caller keeps alive."""
         coder, length_step = self.coder, self.coder.longest_residual / LENGTH_STEPS
         return Decoder(
-            coder.centroids.vectors,
-            coder.centroids.scales,
+            self.trained.vectors,
+            self.trained.scales,
             side.paged,
             side.scales,
             coder.codebook.codes,

@@ -37,7 +37,7 @@ class Plan:
         self.index = Index(
             generation.centroids(shelf.side, shelf.side_norm),
             shelf.decoder,
-            generation.coder.centroids.starts,
+            generation.trained.starts,
             generation.radii,
             generation.mean_radius,
             generation.usual_radius,
@@ -48,6 +48,7 @@ class Plan:
         )
         self.documents = sum(info.documents for info, _ in held)  # live or not
         self.mean_length = sum(info.tokens for info, _ in held) // self.documents
+        self.stand_ins = generation.stand_in_share()
         centroids = self.index.centroids.vectors.length + len(shelf.side)
         self.capacity = Capacity(centroids, document, shelf.longest)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tachiomdb.index.byte_vectors import ByteVectors, starts_of
-from tachiomdb.index.coding import Codes, largest_norm
+from tachiomdb.index.coding import Codes
 from tachiomdb.index.grid import whole_mean
 from tachiomdb.kernels.compiled import copy_spans
 from tachiomdb.kernels.layout import WORD
@@ -87,7 +87,7 @@ class SlabWriter:
         else:
             summary["mean"] = self._mean
         self._part.write_summary(
-            summary | {"side": [side.values, side.scales], "side_norm": largest_norm(side)}
+            summary | {"side": [side.values, side.scales], "side_norm": side.largest_norm()}
         )
         span, sizes = (int(rows[0]), int(rows[-1]) + 1), (len(rows), self.tokens, len(side))
         return SlabInfo(self._part.number, self._generation, *span, *sizes)

@@ -41,7 +41,15 @@ class Cascade:
         )
         share, centroids = max(among.documents, 1) / plan.documents, plan.index.centroids.vectors
         scan = centroids.length * centroids.stride <= limits.SCAN_VALUES
-        shape = tuning.Shape(*scorer.vectors.shape, among.documents, share, plan.mean_length, scan)
+        shape = tuning.Shape(
+            *scorer.vectors.shape,
+            among.documents,
+            share,
+            plan.mean_length,
+            centroids.length,
+            plan.stand_ins,
+            scan,
+        )
         self._stages = tuning.choose_stages(k, method.effort, method.settings, shape)
         self._dials = self._stages.dials
         self._scratch = scorer.workspace.scratch(plan.capacity)

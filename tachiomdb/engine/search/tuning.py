@@ -17,9 +17,12 @@ class Tuning(NamedTuple):
     # The stopping rules learn their errors from the scores that they see, and need this many.
     smallest_depth: int = 10
     widening: int = 4  # times the work, when a stage turns out to have done too little
+    stand_in_effort: float = 1  # more without token ids, since rare words then lack centroids
 
     probes: int = 36  # per query token, within the paper's 20 to 40
     probes_by_depth: float = 0.25  # an exponent: more hits need few more probes
+    usual_centroids: int = 80_000
+    probes_by_centroids: float = 0.35  # an exponent: finer centroids cover less each
     probes_per_beam: float = 2  # query tokens share a walk, so each one's beam can be narrow
     sample_tokens: int = 400  # of the documents from which the floors are measured
     sample_documents: tuple[int, int] = (3, 16)  # at least, and at most
@@ -89,6 +92,8 @@ class Shape(NamedTuple):
     documents: int  # that may be returned
     share: float  # that they are of all in the index, deleted ones too
     document_tokens: int  # on average
+    centroids: int
+    stand_ins: float  # the share of them that belong to no real token
     scan: bool  # whether it has so few centroids that all are scored
 
 
@@ -99,11 +104,13 @@ def _reach(shorter: float, width: int) -> float:
 
 @lru_cache(maxsize=256)
 def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape) -> Stages:
+    effort *= 1 + TUNING.stand_in_effort * shape.stand_ins
     depth, root = max(k, TUNING.smallest_depth), sqrt(effort)
     deeper = depth / TUNING.smallest_depth
     # Under a long query, scores lie closer together and weaker matches decide the order.
     longer = max(1, shape.query_tokens / LANES)
-    probes = ceil(TUNING.probes * root * deeper**TUNING.probes_by_depth * sqrt(longer))
+    finer = max(1, shape.centroids / TUNING.usual_centroids) ** TUNING.probes_by_centroids
+    probes = ceil(TUNING.probes * root * deeper**TUNING.probes_by_depth * sqrt(longer) * finer)
     probes = min(settings.k_centroids or probes, MAX_BEAM)
     # Few tokens share fewer visits, and a wider walk then costs no more.
     shorter = LANES / min(shape.query_tokens, LANES)
