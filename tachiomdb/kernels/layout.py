@@ -196,8 +196,9 @@ class Index(NamedTuple):
 class Rescoring(NamedTuple):
     """Which documents `rescore` may leave out: those that cannot be among the top len(heap).
 
-    With estimates, best first, it stops after `least` once the next is too low, even if it is off
-    by `deviations` standard deviations of the errors seen. Without, it goes through them all.
+    After scoring `least`, it leaves out any whose estimate is too low, even if that is off by
+    `deviations` standard deviations of the errors seen. If it is given estimates, best first, it
+    stops there. Otherwise it makes its own from the codes, and goes through them all.
     """
 
     unit: float  # from `find_centroids`

@@ -8,6 +8,7 @@ import numpy as np
 from tachiomdb.engine.parts.codecs import codec_of, pad
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.shelf import Shelf
+from tachiomdb.engine.search.tuning import TUNING
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import fill_query, find_centroids, rescore, score_copies
@@ -87,7 +88,14 @@ class Scorer:
         unwalked, parts = plan.index.centroids._replace(entry_points=_NO_ENTRY_POINTS), []
         unit = find_centroids(unwalked, self.query, False, 1, 1, scratch.walk, scratch.missing)
         for batch in _batches(rows):
-            task = Rescoring(unit, _NO_ESTIMATES, 0, 0.0, heap, np.empty(len(batch)))
+            task = Rescoring(
+                unit,
+                _NO_ESTIMATES,
+                TUNING.scan_least,
+                TUNING.scan_deviations,
+                heap,
+                np.empty(len(batch)),
+            )
             places = self.places(plan.shelf, batch)
             rescore(plan.index, places, self.vectors, self.query, task, scratch)
             parts.append((batch, task.scores))

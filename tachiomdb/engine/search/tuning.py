@@ -63,6 +63,9 @@ class Tuning(NamedTuple):
     # collection of more tokens than this, it ends after that many, with the best that it has found.
     futile_share: float = 1 / 3
     most_tokens: int = 1 << 22
+    # Scoring them all decodes only those that their codes leave in contention, by a wide margin.
+    scan_least: int = 32
+    scan_deviations: float = 4.5
 
     # Take as many of gather's best as should leave 64 after a filter. Chance leaves under 39 once
     # in 3,000 times, so fewer mean that the filter shuns the query's best. What it lets through is

@@ -10,7 +10,7 @@ import numpy as np
 
 from tachiomdb.kernels.arrays import F32_2D, I64_2D
 from tachiomdb.kernels.build.pq import residual_scores
-from tachiomdb.kernels.jit.compiler import loop
+from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import (
     GRID,
     LANES,
@@ -73,31 +73,50 @@ class Contest(NamedTuple):
     near: float  # and then scored in the lanes in which it is within this many
 
 
-@loop
-def _estimate(index: Index, place: Place, block: int, scratch: Scratch) -> Lanes:
-    """Fill the estimates, and return each lane's best."""
-    tags, slots = view(place.tags, place.tokens, np.uint32), scratch.refine.token_slots
-    lanes, table, space = scratch.walk.lanes[block], scratch.refine.tables[block], scratch.screen
+@inline
+def _estimate(
+    index: Index, place: Place, query: Query, block: int, keep: bool, scratch: Scratch
+) -> Lanes:
+    """Each lane's best estimate. To `keep` them is to fill the estimates, and fetch the copy."""
+    scores, slots, space = (
+        block_scores(scratch.walk, block),
+        scratch.refine.token_slots,
+        scratch.screen,
+    )
+    meet_tokens(index.centroids, place, scores, slots)
+    score_met(
+        index.centroids, query.blocks[block], np.float64(space.units[0]), scores, scratch.missing
+    )
+    tags, table = view(place.tags, place.tokens, np.uint32), scratch.refine.tables[block]
     weight, shift = space.units[1], load(space.mean_scores, block * LANES)
     stretched, subspaces = kind_of(place) == STRETCHED, len(table)
     top, copy_per_token = splat(-np.inf, np.float32), copy_bytes(place) // place.tokens + 1
     for token in range(place.tokens):
         prefetch(place.codes + (token + _TOKENS_AHEAD) * subspaces)
-        prefetch(place.copy + token * copy_per_token)
         codes = view(place.codes + token * subspaces, subspaces, np.uint8)
         length = np.float32(tags[token] & _LENGTH_MASK) * weight
-        scores = to_float(load(lanes, slots[token] * LANES)) + shift
-        scores = scores + to_float(residual_scores(table, codes)) * length
+        estimates = to_float(load(scores.lanes, slots[token] * LANES)) + shift
+        estimates = estimates + to_float(residual_scores(table, codes)) * length
         if stretched:
-            scores = scores * stretch_of(place, token)
-        store(space.estimates, token * LANES, scores)
-        top = maximum(top, scores)
+            estimates = estimates * stretch_of(place, token)
+        if keep:
+            prefetch(place.copy + token * copy_per_token)
+            store(space.estimates, token * LANES, estimates)
+        top = maximum(top, estimates)
     return top
 
 
 @loop
-def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) -> np.float32:
-    """Returns the widest. `shortest` is the length of the block's shortest query token."""
+def _estimated_maxsim(index: Index, place: Place, query: Query, scratch: Scratch) -> float:
+    score = 0.0
+    for block in range(len(query.blocks)):
+        score += total(_estimate(index, place, query, block, False, scratch))
+    return score / scratch.screen.units[0]
+
+
+@loop
+def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) -> None:
+    """`shortest` is the length of the block's shortest query token."""
     tags, margins = view(place.tags, place.tokens, np.uint32), scratch.screen.margins
     width, (unit, weight) = (
         len(scratch.decode.vector),
@@ -105,7 +124,7 @@ def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) 
     )
     rounding = np.float32((_ROUNDING * index.centroids.largest_norm * unit) ** 2 + shortest**-2)
     table_error = np.float32(weight * np.sqrt(width / WORD / 12) / shortest)
-    on_grid, widest = kind_of(place) == GRID, np.float32(0)
+    on_grid = kind_of(place) == GRID
     for token in range(place.tokens):
         from_table = np.float32(tags[token] & _LENGTH_MASK) * table_error
         margins[token] = rounding + from_table * from_table
@@ -116,9 +135,6 @@ def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) 
         margins[token] = np.sqrt(margins[token]) * np.float32(_MARGIN)
     for token in range(0 if on_grid else place.tokens):
         margins[token] *= stretch_of(place, token)
-    for token in range(place.tokens):
-        widest = max(widest, margins[token])
-    return widest
 
 
 @loop
@@ -152,23 +168,17 @@ def _settle(
 
 @loop
 def _screened_maxsim(
-    index: Index, place: Place, vectors: np.ndarray, query: Query, floor: float, scratch: Scratch
+    index: Index, place: Place, vectors: np.ndarray, query: Query, scratch: Scratch
 ) -> float:
-    """The score, or minus infinity if it cannot reach `floor`."""
     unit = scratch.screen.units[0]
     for block in range(len(query.blocks)):
         norms, used = (
             load(query.norms, block * LANES),
             (1 << min(LANES, len(vectors) - block * LANES)) - 1,
         )
-        scores = block_scores(scratch.walk, block)
-        meet_tokens(index.centroids, place, scores, scratch.refine.token_slots)
-        score_met(index.centroids, query.blocks[block], np.float64(unit), scores, scratch.missing)
-        best = _estimate(index, place, block, scratch)
+        best = _estimate(index, place, query, block, True, scratch)
         shortest = -largest(where_above(norms, 0, norms * -1, splat(-1e15, np.float32)))
-        widest = _set_margins(index, place, np.float64(shortest), scratch)
-        if len(query.blocks) == 1 and total(best + norms * widest) < floor * unit:
-            return -np.inf
+        _set_margins(index, place, np.float64(shortest), scratch)
         if block == 0:
             open_copy(place, scratch.decode)
         store(query.tops, block * LANES, splat(-np.inf, np.float32))
@@ -207,20 +217,23 @@ def rescore(
     for i in range(task.first):
         errors = observe(errors, scores[i] - estimates[i])
     for i in range(task.first, len(places)):
-        if len(estimates) > 0 and i >= task.least:
-            highest = estimates[i] + upper_bound(errors, task.deviations)
-            if highest <= heap[0] + _TIED * abs(heap[0]):
-                return i
         place, upcoming = place_at(places, i), place_at(places, min(i + 1, len(places) - 1))
-        prefetch_span(upcoming.copy, 256)
+        prefetch_span(upcoming.copy, 256 if len(estimates) else 1)
+        prefetch_span(upcoming.tags, min(4 * upcoming.tokens, 1024))
+        prefetch_span(upcoming.codes, min(upcoming.tokens * index.decoder.codebook.length, 512))
+        estimate = (
+            estimates[i] if len(estimates) else _estimated_maxsim(index, place, query, scratch)
+        )
+        highest = estimate + upper_bound(errors, task.deviations)
+        if errors[0] >= task.least and highest <= heap[0] + _TIED * abs(heap[0]):
+            if len(estimates):
+                return i
+            scores[i] = -np.inf
+            continue
         if kind_of(place) in (GRID, STRETCHED):
-            prefetch_span(upcoming.tags, min(4 * upcoming.tokens, 1024))
-            prefetch_span(upcoming.codes, 512)
-            floor = -np.inf if len(estimates) else heap[0]
-            scores[i] = _screened_maxsim(index, place, vectors, query, floor, scratch)
+            scores[i] = _screened_maxsim(index, place, vectors, query, scratch)
         else:
             scores[i] = maxsim(index.decoder, place, vectors, query, scratch.decode)
-        if len(estimates):
-            errors = observe(errors, scores[i] - estimates[i])
+        errors = observe(errors, scores[i] - estimate)
         offer(heap, scores[i])
     return len(places)
