@@ -120,7 +120,7 @@ def sealed(rng, width, stored_as, error=0.1, coded=True, sizes=1):
     )
     token_ids = np.concatenate([np.full(n, -1 if n == 2 else 300 ** (n % 8)) for n in LENGTHS])
     settled = Floats(original.copy(), np.zeros(count, np.float32), token_ids)
-    CODECS[stored_as].settle(settled, Grid(mean, 0.1))
+    CODECS[stored_as].settle(settled, np.array([len(settled.steps)]), Grid(mean, 0.1))
     copies = CODECS[stored_as].sealed_copies(settled, LENGTHS, codes if coded else None, decoder)
     firsts = starts_of(LENGTHS)[:-1]
     places = np.zeros((len(LENGTHS), 5), np.int64)

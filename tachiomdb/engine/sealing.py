@@ -53,7 +53,7 @@ class Sealer:
     def _finish(self, sealed: Sealed, floats: Floats) -> Sealed:
         codes, generation = sealed.codes, self.generation
         if self._grid is not None:
-            self._codec.settle(floats, self._grid)
+            self._codec.settle(floats, sealed.lengths, self._grid)
         if codes is None and generation is not None:
             # Without copies no re-clustering will ever follow, so the side table has to stay small.
             spare_side = STRETCHED in self._codec.sealed_kinds

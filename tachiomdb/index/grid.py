@@ -12,13 +12,19 @@ _COARSEST = 0.11
 _FINEST = 0.02  # about as precise as 8 bits
 # Documents differ by as little as their vectors do, so tightly clustered ones need a finer grid.
 _STEP_PER_DISTANCE = 0.115
+_SHORT_DOCUMENT = 16  # of fewer tokens, the best few differ by less, and so need a finer grid too
 _PROBES = 128
 _POOL_VALUES = 1 << 21
 
 
 class Grid(NamedTuple):
     mean: np.ndarray  # float32 [width]
-    precision: float  # as `snap_to_grid` takes it
+    precision: float  # a step's share of a value's size
+
+    def precisions(self, lengths: np.ndarray) -> np.ndarray:
+        """float32 [tokens], for documents of lengths int64 [n]."""
+        finer = np.sqrt(np.minimum(lengths / _SHORT_DOCUMENT, 1))
+        return np.repeat(np.maximum(self.precision * finer, _FINEST).astype(np.float32), lengths)
 
 
 def choose_grid(vectors: np.ndarray, mean: np.ndarray | None = None) -> Grid:

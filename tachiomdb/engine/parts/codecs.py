@@ -41,10 +41,10 @@ class Codec(NamedTuple):
     # The kernel that writes sealed copies from the codes. Without one, the tail's copy stays.
     write: Callable[..., None] | None = None
 
-    def settle(self, floats: Floats, grid: Grid) -> None:
-        """Make the vectors what their sealed copies will decode to, before they are coded."""
+    def settle(self, floats: Floats, lengths: np.ndarray, grid: Grid) -> None:
+        """Make documents of lengths int64 [n] what their sealed copies will decode to."""
         if layout.GRID in self.sealed_kinds:
-            compiled.snap_to_grid(floats.vectors, grid.mean, grid.precision, floats.steps)
+            compiled.snap_to_grid(floats.vectors, grid.mean, grid.precisions(lengths), floats.steps)
 
     def sealed_copies(
         self, floats: Floats, lengths: np.ndarray, codes: Codes | None, decoder: Decoder

@@ -70,10 +70,10 @@ def prediction_error(word: int, width: int) -> np.float32:
 
 
 @loop
-def snap_to_grid(vectors: F32_2D, mean: F32_1D, precision: float, steps: F32_1D) -> None:
+def snap_to_grid(vectors: F32_2D, mean: F32_1D, precisions: F32_1D, steps: F32_1D) -> None:
     """Round those of vectors [n, width] whose steps [n] are zero, in place, and set their steps.
 
-    A step is `precision` times the size of a value, after taking off mean [width] if that helps.
+    Each step is that of precisions [n] times the size of a value, less mean [width] if that helps.
     """
     for i in range(len(vectors)):
         vector = vectors[i]
@@ -84,7 +84,7 @@ def snap_to_grid(vectors: F32_2D, mean: F32_1D, precision: float, steps: F32_1D)
             value = np.float64(vector[j])
             squares, peak = squares + value * value, max(peak, abs(value))
             centred += (value - mean[j]) * (value - mean[j])
-        step = precision * np.sqrt(min(squares, centred) / len(vector))
+        step = precisions[i] * np.sqrt(min(squares, centred) / len(vector))
         step = max(step, peak / _MOST_STEPS, _SMALLEST_STEP)
         step = np.exp2(np.rint(np.log2(step) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
         factor, along = np.float32(1 / step), 0.0
