@@ -85,6 +85,7 @@ class GatherSpace(NamedTuple):
     held: U8_2D  # [segment documents, 32], each lane's best gain; zero between uses
     reached: U32_1D  # [documents], the result
     credits: I16_1D  # [documents + 32], theirs
+    unreached: F64_1D  # [1], the most that any other document's centroids score, in lane units
     topics: I64_1D  # [documents], the addresses of some of their topics
     topic_table: F32_2D  # [subspaces, 256], what each code adds to a credit, per unit of length
 
@@ -216,6 +217,7 @@ def empty_scratch(blocks: int, width: int, capacity: Capacity) -> Scratch:
         picked=np.zeros(in_segment + 1, np.uint32),
         held=aligned_zeros((in_segment, LANES), np.uint8),
         reached=np.zeros(documents, np.uint32),
+        unreached=np.zeros(1),
         credits=aligned_zeros((documents + LANES,), np.int16),
         topics=np.zeros(documents, np.int64),
         topic_table=aligned_zeros((width // WORD, CODES), np.float32),

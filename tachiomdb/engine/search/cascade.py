@@ -64,25 +64,27 @@ class Cascade:
             if among.fair_share:
                 self._dials = tuning.watching_for_skew(self._dials, among.fair_share)
         self._gather()
-        while True:
-            status, sifted = self._sift()
-            if status == SKEWED:
-                return self._search_weak_matches()
+        status, sifted = self._sift()
+        while status != SKEWED:
             if status == NARROW and self._widen(sifted):
+                status, sifted = self._sift()
                 continue
             if sifted < self._k or (status != DONE and stages.may_scan):
                 return None
             refined, listed = self._refine(sifted)
-            may_deepen = status == DONE and stages.adapts
-            deeper = tuning.deepened(self._dials, sifted, refined) if may_deepen else None
-            in_doubt = may_deepen and tuning.is_doubtful(self._dials, sifted, refined)
-            if not in_doubt or not (deeper or stages.may_scan):
+            deeper = tuning.deepened(self._dials, listed)
+            is_last = status != DONE or not stages.adapts or not (deeper or stages.may_scan)
+            if is_last or not tuning.is_doubtful(self._dials, sifted, refined):
                 scored = self._rescore(listed)
-                if len(scored[0]) < listed or not may_deepen or not (deeper or stages.may_scan):
+                if is_last or len(scored[0]) < listed:
                     return scored
+            # A stage could rule out none of its documents, so the one before it stopped too soon.
             if deeper is None:
                 return None
             self._dials = deeper
+            if deeper.fewest > sifted:
+                status, sifted = self._sift()
+        return self._search_weak_matches()
 
     def _gather(self) -> None:
         index, scorer, dials, scratch = self._plan.index, self._scorer, self._dials, self._scratch
@@ -108,14 +110,13 @@ class Cascade:
     def _sift(self) -> tuple[int, int]:
         among = self._plan.index, self._scorer.query, self._among.allowed, self._reached
         status, sifted = self._run(sift, *among, self._dials, self._unit, self._scratch)
-        if status != DONE:
-            self._scorer.lap("refine", 0)
+        self._scorer.lap("refine", sifted)
         return status, sifted
 
     def _refine(self, sifted: int) -> tuple[int, int]:
         index, query = self._plan.index, self._scorer.query
         counts = self._run(refine, index, query, sifted, self._dials, self._unit, self._scratch)
-        self._scorer.lap("refine", sifted)
+        self._scorer.lap("refine", 0)
         return counts
 
     def _rescore(self, listed: int) -> Scored:

@@ -118,6 +118,9 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
     # Few tokens share fewer visits, and a wider walk then costs no more.
     shorter = LANES / min(shape.query_tokens, LANES)
     beam = settings.ef_search or ceil(probes / TUNING.probes_per_beam * sqrt(shorter))
+    probes = (
+        probes if settings.k_centroids or settings.ef_search else min(max(probes, beam), MAX_BEAM)
+    )
     fixed = min(max(settings.k_docs_to_score, k), _UNLIMITED) if settings.k_docs_to_score else 0
     fewest = fixed or min(ceil(depth * TUNING.candidates_per_hit * max(1, effort)), _UNLIMITED)
     affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
@@ -180,8 +183,8 @@ def is_doubtful(dials: Dials, sifted: int, refined: int) -> bool:
     return refined >= max(TUNING.doubtful_share * sifted, dials.warm_up + BATCH)
 
 
-def deepened(dials: Dials, sifted: int, refined: int) -> Dials | None:
-    """Dials that go further, when too many were left in contention. None if that is futile."""
-    if (fewest := TUNING.deepening * sifted) > dials.futile:
+def deepened(dials: Dials, shortlisted: int) -> Dials | None:
+    """Dials for a longer shortlist, when all of one is in contention. None if that is futile."""
+    if (fewest := TUNING.deepening * shortlisted) > dials.futile:
         return None
-    return dials._replace(fewest=fewest, warm_up=refined + BATCH)
+    return dials._replace(fewest=max(fewest, dials.fewest), warm_up=shortlisted)

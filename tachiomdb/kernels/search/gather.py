@@ -10,6 +10,7 @@ import numpy as np
 
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, LOW_HALF, Dials, Index, Paged
+from tachiomdb.kernels.search.probes import sum_of_cuts
 from tachiomdb.kernels.simd.lanes import above, int64, load, maximum, splat, store, total
 from tachiomdb.kernels.simd.memory import (
     ask_for,
@@ -194,6 +195,7 @@ def gather(index: Index, dials: Dials, scratch: Scratch) -> int:
     if scratch.missing[0]:
         return count
     leads = _choose_leads(probes, dials, scratch)
+    scratch.gather.unreached[0] = sum_of_cuts(scratch) if leads == probes else np.inf
     for number in range(len(segments)):
         count += _credit_segment(segments[number], trained, leads, count, scratch)
     store(scratch.gather.credits, count, splat(-1, np.int16))  # so that whole lanes can be read

@@ -30,6 +30,7 @@ from tachiomdb.kernels.simd.lanes import (
     splat,
     store,
     to_float,
+    total,
     where_above,
 )
 from tachiomdb.kernels.simd.memory import natural
@@ -128,6 +129,15 @@ def _set_cuts(
         bar = where_above(cut, plateau, plateau, splat(HIGHEST, np.int16))
         _meet_siblings(index, bar, dials.siblings, block_scores(scratch.walk, block))
         _measure_floors(index, query, block, dials.sample, unit, scratch)
+
+
+@loop
+def sum_of_cuts(scratch: Scratch) -> float:
+    result = 0.0
+    for block in range(len(scratch.probes.cuts)):
+        cut = load(scratch.probes.cuts, block * LANES)
+        result += total(where_above(cut, HIGHEST - 1, 0, to_float(cut)))
+    return result
 
 
 @inline

@@ -132,7 +132,9 @@ def sift(
                 break
         end = min(position + BATCH, count, most)
         if end <= position:
-            return int64(DONE if end == most else NARROW), int64(position)
+            spread = upper_bound(later, dials.confidence) - upper_bound(later, 0.0)
+            enough = position >= dials.fewest and heap[0] >= scratch.gather.unreached[0] + spread
+            return int64(DONE if end == most or enough else NARROW), int64(position)
         _read_ahead(index, candidates[end if position else 0 : min(end + BATCH, count)])
         estimate_batch(index, query, candidates[position:end], True, scale, scratch)
         for i in range(end - position):
