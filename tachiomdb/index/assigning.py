@@ -10,7 +10,8 @@ from tachiomdb.kernels.compiled import nearest_by_walk
 from tachiomdb.kernels.layout import NO_TOKEN, Centroids, empty_query
 from tachiomdb.kernels.spaces import empty_walk
 
-_BEAM = 6
+_DIMENSIONS_PER_BEAM = 16  # a walk loses its way more easily in more of them
+_BEAMS = 6, 64  # at least, and at most
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Assigner:
         """The nearest centroid int64 [n] that a walk meets, for vectors float32 [n, width]."""
         own, labels = self.centroids, np.empty(len(vectors), np.int64)
         work, space = empty_query(1, vectors.shape[1]), empty_walk(1, own.vectors.length)
-        nearest_by_walk(self.walked, own.penalties, vectors, _BEAM, work, space, labels)
+        beam = int(np.clip(vectors.shape[1] // _DIMENSIONS_PER_BEAM, *_BEAMS))
+        nearest_by_walk(self.walked, own.penalties, vectors, beam, work, space, labels)
         return labels
 
     def assign(
