@@ -42,8 +42,7 @@ class Tuning(NamedTuple):
     confidence: float = 3.8  # in standard deviations
     confidence_by_effort: float = 1.1  # times its logarithm
     confidence_by_depth: float = 0.3  # likewise, since one of many hits matters less
-    # Go on this many times further than the top last changed: each change promises more.
-    patience: float = 1
+    # Sifting goes on for as long again as it took the top to settle, and longer with more effort.
     patience_by_effort: float = 0.75  # an exponent
     patient_query: int = 4  # with fewer tokens, a top that has stopped changing may be mere luck
 
@@ -126,7 +125,7 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
     affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
     wider = root * sqrt(deeper) / shape.share  # how many more documents gather has to offer
     confidence = TUNING.confidence + TUNING.confidence_by_effort * log(effort)
-    patience = TUNING.patience * max(1, TUNING.patient_query / shape.query_tokens)
+    patience = max(1, TUNING.patient_query / shape.query_tokens)
     reach, (few, many) = _reach(shorter, shape.width) * root, TUNING.sample_documents
     dials = Dials(
         scan=shape.scan,

@@ -225,7 +225,7 @@ def rescore(
             estimates[i] if len(estimates) else _estimated_maxsim(index, place, query, scratch)
         )
         highest = estimate + upper_bound(errors, task.deviations)
-        if errors[0] >= task.least and highest <= heap[0] + _TIED * abs(heap[0]):
+        if errors[0] >= task.least and highest - _TIED * abs(highest) <= heap[0]:
             if len(estimates):
                 return i
             scores[i] = -np.inf

@@ -31,6 +31,7 @@ from tachiomdb.kernels.simd.ranking import (
 from tachiomdb.kernels.spaces import BATCH, Scratch
 from tachiomdb.kernels.stored.places import ask_for_codes, locate_document, row_of, slab_of
 
+_DOUBTLESS = 2.5  # times the confidence: enough to stop even where other signs advise against it
 _TIED = 0.5  # lane units
 
 
@@ -107,8 +108,11 @@ def sift(
     wanted, ceiling, most = dials.first_band, int64(MAX_CREDIT + 1), dials.most
     position = changed = changes = count = waiting = 0
     while position < most:
-        if position >= max(dials.fewest, changed * dials.patience):
-            if heap[0] + _TIED >= upper_bound(later, dials.confidence):
+        if position >= dials.fewest:
+            confidence = dials.confidence * (
+                1 if position >= changed * dials.patience else _DOUBTLESS
+            )
+            if heap[0] + _TIED >= upper_bound(later, confidence):
                 break
             if position >= dials.futile:
                 return int64(FUTILE), int64(position)
@@ -132,8 +136,12 @@ def sift(
                 break
         end = min(position + BATCH, count, most)
         if end <= position:
-            spread = upper_bound(later, dials.confidence) - upper_bound(later, 0.0)
-            enough = position >= dials.fewest and heap[0] >= scratch.gather.unreached[0] + spread
+            beyond_doubt = upper_bound(later, _DOUBTLESS * dials.confidence) - upper_bound(
+                later, 0.0
+            )
+            enough = (
+                position >= dials.fewest and heap[0] >= scratch.gather.unreached[0] + beyond_doubt
+            )
             return int64(DONE if end == most or enough else NARROW), int64(position)
         _read_ahead(index, candidates[end if position else 0 : min(end + BATCH, count)])
         estimate_batch(index, query, candidates[position:end], True, scale, scratch)
