@@ -2,11 +2,21 @@
 
 import numpy as np
 import pytest
-from oracle import Language, as_truth, assert_exact, maxsim, ranks_right, recall, recall_of
+from oracle import (
+    Language,
+    as_truth,
+    assert_exact,
+    maxsim,
+    ranks_right,
+    recall,
+    recall_of,
+    used_the_index,
+)
 
 import tachiomdb
 from tachiomdb import Document, SearchSettings
 from tachiomdb.engine import limits
+from tachiomdb.engine.search import tuning
 
 DOCUMENTS = 1300  # enough to train with default limits
 
@@ -94,20 +104,47 @@ def test_documents_of_one_token(con, language, small_limits):
     check_against_brute_force(con, language, language.documents(3000, tokens=1))
 
 
+def test_one_clustered_vector_per_document_is_served_by_the_index(con):
+    language = Language(96, words=300, noise=0.7)
+    documents = [Document(number, language.rare_query(1)) for number in range(34_000)]
+    check_against_brute_force(con, language, documents, tokens=1, rare=True, queries=10)
+
+
+def test_a_query_of_words_with_many_centroids_each(con):
+    language = Language(96, words=5000)
+    check_against_brute_force(con, language, language.documents(6000), served_by="either")
+
+
+def test_where_gather_says_little_a_large_collection_is_not_scored_whole(con, monkeypatch):
+    language = Language(64, noise=100, scale=0.01)
+    con.load(language.documents(DOCUMENTS))
+    monkeypatch.setattr(tuning, "TUNING", tuning.TUNING._replace(most_tokens=6000))
+    monkeypatch.setattr(tuning, "choose_stages", tuning.choose_stages.__wrapped__)
+    cursor = con.search(language.query(), effort=0.5)
+    counts = {stage.name: stage.candidates for stage in cursor.stages}
+    assert cursor.rowcount == 10 and "exact" not in counts and counts["refine"] < DOCUMENTS / 2
+
+
 def test_one_unclustered_vector_per_document(con):
     language = Language(64, noise=100, scale=0.01)
     documents = [Document(number, language.query(1)) for number in range(34_000)]
     check_against_brute_force(con, language, documents, tokens=1, queries=3, served_by="exact")
 
 
-def test_a_huge_document_does_no_harm_after_it_is_deleted(con, language):
-    documents = language.documents(DOCUMENTS)
-    con.load(documents)
-    con.insert("huge", 1e5 * language.query(3000))
+@pytest.mark.parametrize("comes", ["with the rest", "later"])
+@pytest.mark.parametrize("scale", [10, 1e5])
+def test_a_huge_document_leaves_the_rest_to_the_index(con, language, comes, scale, monkeypatch):
+    monkeypatch.setattr(limits, "SEAL_TOKENS", 1)
+    documents, huge = language.documents(DOCUMENTS), language.document("huge")
+    huge = huge._replace(vectors=scale * huge.vectors)
+    con.load([huge, *documents] if comes == "with the rest" else documents)
+    con.upsert_many([huge] if comes == "later" else [])
+    assert con.stats().tail_documents == 0
+    for query in (language.query() for _ in range(10)):
+        cursor, exact = con.search(query), con.search(query, exact=True).fetchall()
+        assert used_the_index(cursor, DOCUMENTS) and exact[0].id == "huge"
+        assert cursor.fetchone() == exact[0] and len(set(cursor) & set(exact)) >= 8
     con.delete("huge")
-    # Until maintenance removes them, its centroids drown out all others.
-    assert recall(con, language, as_truth(documents), served_by="either") >= 0.98
-    con.maintain()
     assert recall(con, language, as_truth(documents)) >= 0.98
 
 

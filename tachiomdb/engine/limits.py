@@ -4,6 +4,7 @@ TRAIN_TOKENS = 32_768  # from here on, an index is faster than scoring everythin
 EXACT_TOKENS = 24_000  # a search over fewer tokens than this scores them all
 CANDIDATE_SHARE = 0.5  # and so does one that would refine more of the documents than this
 SCAN_VALUES = 1 << 20  # centroids times width below which a scan beats the graph walk
+OUTSIZED = 4  # times the longest trained centroid: a document with a longer one is scored exactly
 
 SEAL_TOKENS = 3_000
 SEGMENT_DOCUMENTS = 1 << 20  # what a posting can number

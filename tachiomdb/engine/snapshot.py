@@ -183,7 +183,7 @@ class Snapshot:
             (info, self.open_part(Segment, info.part), self._opened(manifest.slabs_of(info)))
             for info in infos
         ]
-        return Plan(self.head, self.open_part(Generation, infos[0].generation), segments)
+        return Plan(self.txn, self.head, self.open_part(Generation, infos[0].generation), segments)
 
     def _prepare(self, version: int, earlier: Searchable | None) -> Searchable:
         head, manifest, live, plans = self.head, self.manifest(), self.live(), {}

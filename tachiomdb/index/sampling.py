@@ -1,6 +1,6 @@
 """Which vectors to train on when a collection is too large to train on whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from tachiomdb.index.byte_vectors import ByteVectors
 
 # The sample is at most this large, until a thirty-second of the collection is more.
 SAMPLE_VECTORS, SAMPLE_BYTES = 12_000_000, 1536 << 20
+_USUAL_SHARE, _OUTSIZED = 0.99, 4
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,12 @@ class Sample:
     vectors: ByteVectors
     tokens: np.ndarray  # int64 [n]
     weights: np.ndarray  # float32 [n], how many of the collection's vectors each stands for
+
+    def without_outsized(self) -> "Sample":
+        """With the few vectors that are far longer than the rest shrunk, or they would rule it."""
+        scales, usual = self.vectors.scales, np.quantile(self.vectors.scales, _USUAL_SHARE)
+        shrunk = np.where(scales > _OUTSIZED * usual, np.float32(usual), scales)
+        return replace(self, vectors=ByteVectors(self.vectors.values, shrunk))
 
 
 def stand_in_size(tokens: float) -> float:

@@ -64,6 +64,7 @@ def _recentred(
 
 def train(sample: Sample, workers: Workers, centroids: int | None = None) -> Trained:
     """With as nearly that many centroids as Tac's bounds allow, if a number is given."""
+    sample = sample.without_outsized()
     clustering = tac.cluster(sample, workers, centroids)
     picks = np.random.default_rng(0).permutation(len(sample.vectors))
     picks = picks[: pq.sample_size(len(clustering.mean))]

@@ -5,21 +5,26 @@ from functools import cached_property
 
 import numpy as np
 
+from tachiomdb.engine import limits
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.pager import Pager
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.shelf import Shelf, as_records
 from tachiomdb.engine.parts.slab import Slab
+from tachiomdb.index.byte_vectors import ByteVectors
 from tachiomdb.kernels.layout import SEGMENT, Index
 from tachiomdb.kernels.spaces import Capacity
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import Head, SegmentInfo, SlabInfo
+from tachiomdb.storage.transaction import Transaction
 
 Opened = tuple[SegmentInfo, Segment, list[tuple[SlabInfo, Slab]]]
 
 
 class Plan:
-    def __init__(self, head: Head, generation: Generation, segments: Sequence[Opened]) -> None:
+    def __init__(
+        self, txn: Transaction, head: Head, generation: Generation, segments: Sequence[Opened]
+    ) -> None:
         self._segments = segments  # keeps what `index` points to alive, as does the shelf
         fields, first_documents, document, side = [], [], 0, 0
         for info, segment, slabs in segments:
@@ -34,8 +39,21 @@ class Plan:
             fields.append(segment.describe() | numbers)
         held = [slab for *_, slabs in segments for slab in slabs]
         self.shelf = shelf = Shelf(head, generation, held, first_documents)
+        # Lanes are scaled to the longest centroid, so a far longer one would drown the rest.
+        # Searches take it as zero, and score its documents apart from the index.
+        self._side, side_norm, self.outsized_rows = (
+            shelf.side,
+            shelf.side_norm,
+            np.empty(0, np.int64),
+        )
+        if side_norm > (longest := limits.OUTSIZED * generation.largest_norm):
+            usual = shelf.side.squared_norms() <= longest**2
+            self._side = ByteVectors(shelf.side.values, shelf.side.scales * usual)
+            side_norm, trained = self._side.largest_norm(), len(generation.radii)
+            rows = [(slab.rows_with_side_over(txn, longest, trained), info) for info, slab in held]
+            self.outsized_rows = np.concatenate([own[own >= info.first_row] for own, info in rows])
         self.index = Index(
-            generation.centroids(shelf.side, shelf.side_norm),
+            generation.centroids(self._side, side_norm),
             shelf.decoder,
             generation.trained.starts,
             generation.radii,

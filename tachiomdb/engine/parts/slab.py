@@ -9,7 +9,7 @@ from tachiomdb.index.byte_vectors import ByteVectors, starts_of
 from tachiomdb.index.coding import Codes
 from tachiomdb.index.grid import whole_mean
 from tachiomdb.kernels.compiled import copy_spans
-from tachiomdb.kernels.layout import WORD
+from tachiomdb.kernels.layout import LENGTH_BITS, WORD
 from tachiomdb.storage.chunking import ChunkPacker
 from tachiomdb.storage.manifest import SlabInfo
 from tachiomdb.storage.parts import Chunks, PagedChunks, PartReader, PartWriter
@@ -109,6 +109,7 @@ class Slab:
             PagedChunks(part, "topics", summary["topics"]) if "topics" in summary else None
         )
         self.side, self.side_norm = ByteVectors(*summary["side"]), summary["side_norm"]
+        self._outsized: np.ndarray | None = None
         self.lengths: np.ndarray = self._places[:, _TOKENS]
         self.longest = int(self.lengths.max())
 
@@ -127,6 +128,16 @@ class Slab:
             "topics_per_chunk": self.topics.paged.per_chunk if self.topics else 0,
             "whole_mean": 0 if self._whole_mean is None else self._whole_mean.ctypes.data,
         }
+
+    def rows_with_side_over(self, txn: Transaction, norm: float, trained: int) -> np.ndarray:
+        """The rows int64 [*] with a side centroid longer than that. Its generation fixes both."""
+        if self.side_norm <= norm:
+            return self.rows[:0]
+        if self._outsized is None:
+            long_ones = trained + np.flatnonzero(self.side.squared_norms() > norm**2)
+            holds = np.isin(self.tags(txn, slice(None)) >> LENGTH_BITS, long_ones)
+            self._outsized = self.rows[np.logical_or.reduceat(holds, starts_of(self.lengths)[:-1])]
+        return self._outsized
 
     def tags(self, txn: Transaction, span: slice) -> np.ndarray:
         """The tags uint32 [tokens] of a span of its documents, live or not."""

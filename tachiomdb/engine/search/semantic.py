@@ -25,15 +25,18 @@ def _under(
     state = scorer.state
     if method.exact:
         return scorer.exactly(plan.shelf, plan.rows_in(allowed))
+    fair_share, parts = 0.0, []
+    if allowed is not state.live:
+        indexed = sum(plan.documents for plan in state.plans.values())  # dead ones too
+        fair_share = matching / (indexed + len(state.unindexed_rows))
+    if len(plan.outsized_rows) and len(outsized := liveness.among(plan.outsized_rows, allowed)):
+        parts = scorer.exactly(plan.shelf, outsized)
+        allowed = allowed & ~liveness.bitmap_of(outsized, allowed)
     if _index_pays(state.head, matching) and scorer.fits(plan):
-        fair_share = 0.0
-        if allowed is not state.live:
-            indexed = sum(plan.documents for plan in state.plans.values())  # dead ones too
-            fair_share = matching / (indexed + len(state.unindexed_rows))
         among = Among(allowed, plan.documents * matching // state.head.documents, fair_share)
         if scored := Cascade(scorer, plan, among, k, method).search():
-            return [scored]
-    return scorer.scan(plan, allowed, k)
+            return [*parts, scored]
+    return parts + scorer.scan(plan, allowed, k)
 
 
 def best_rows(
