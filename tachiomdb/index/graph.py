@@ -34,6 +34,10 @@ class Graph:
         return Centroids(*vectors, *no_side, paged(self.neighbours), self.entry_points, norm)
 
 
+def _in_batches(picks: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(picks, len(picks) // _BATCH + 1)
+
+
 def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
     """`norm` is about the largest centroid's."""
     with COMPILER_LOCK:  # a fork waits for this lock, so no child inherits half an import
@@ -48,12 +52,14 @@ def build_graph(centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
         workers.report("linking centroids", first + len(picks), count)
 
     state = hnsw.__getstate__()[0]
+    del hnsw  # it and this copy of it are the largest things that training holds
     nodes = state["data_level0"].view(np.uint8).reshape(count, -1)
     labels = nodes[:, state["label_offset"] :].copy().view(np.int64)[:, 0]
-    links = nodes[:, : state["offset_data"]].copy().view(np.uint32)
-    used = np.arange(2 * LINKS) < (links[:, :1] & 0xFFFF)
-    neighbours = np.empty(used.shape, np.uint32)
-    neighbours[labels] = labels[np.where(used, links[:, 1:], np.arange(count)[:, None])]
+    neighbours = np.empty((count, 2 * LINKS), np.uint32)
+    for batch in _in_batches(np.arange(count)):
+        links = np.ascontiguousarray(nodes[batch, : state["offset_data"]]).view(np.uint32)
+        used = np.arange(2 * LINKS) < (links[:, :1] & 0xFFFF)
+        neighbours[labels[batch]] = labels[np.where(used, links[:, 1:], batch[:, None])]
     # Scoring a whole upper layer in all lanes is cheaper than descending once per query token.
     levels = state["element_levels"][:count]
     highest = np.argsort(-levels, kind="stable")[: min(MOST_ENTRY_POINTS, count // LINKS + 1)]
@@ -88,10 +94,6 @@ def _try_walks(centroids: ByteVectors, graph: Graph, norm: float, batch: np.ndar
             missed = picks[belongs & (space.slots[0, picks] < 0)]
             found.append((missed, picks[owners], space.met[0, slots].astype(np.int64)))
     return _Trial(*map(np.concatenate, zip(*found, strict=True)))
-
-
-def _in_batches(picks: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(picks, len(picks) // _BATCH + 1)
 
 
 def complete_graph(graph: Graph, centroids: ByteVectors, norm: float, workers: Workers) -> Graph:
