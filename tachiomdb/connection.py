@@ -354,11 +354,13 @@ class Connection:
             "maintain", self._prefix, Maintenance.catch_up, scalars.check_progress(progress)
         )
 
-    def recluster(self, *, progress: Progress | None = None) -> None:
-        """Train new centroids now, and return once every document is indexed under them."""
-        self._upkeep.run(
-            "recluster", self._prefix, Maintenance.recluster, scalars.check_progress(progress)
-        )
+    def recluster(self, centroids: int | None = None, *, progress: Progress | None = None) -> None:
+        """Train new centroids now, and return once every document is indexed under them.
+
+        A number of `centroids` is met as nearly as the bounds on each token's share allow.
+        """
+        work = partial(Maintenance.recluster, centroids=requests.check_centroids(centroids))
+        self._upkeep.run("recluster", self._prefix, work, scalars.check_progress(progress))
 
     def check(self, *, progress: Progress | None = None) -> None:
         """Verify the whole file, and raise `DatabaseError` if it is damaged."""

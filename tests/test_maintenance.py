@@ -285,3 +285,18 @@ def test_any_number_of_reclusterings_leave_the_vectors_and_the_size(con, path):
         assert_stored(vectors, document.vectors)
         np.testing.assert_array_equal(con.get(document.id).vectors, vectors)
     assert max(sizes) < 1.03 * min(sizes)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_recluster_takes_a_number_of_centroids(con, language, has_ids):
+    documents = [d if has_ids else d._replace(token_ids=None) for d in language.documents(1300)]
+    con.load(documents)
+    for wanted in (1000, 2000):
+        con.recluster(wanted)
+        assert con.stats().centroids == wanted
+    con.recluster(1)  # each token keeps its least share
+    assert 20 < con.stats().centroids < 1000
+    assert recall(con, language, as_truth(documents), served_by="either") >= 0.98
+    for bad in (0, 1.5, "9", 1 << 30):
+        with pytest.raises(tachiomdb.DataError, match="centroids must"):
+            con.recluster(bad)

@@ -26,10 +26,11 @@ def info(file: Path, collection: str | None, as_json: bool) -> None:
 @click.command()
 @common.file_argument
 @common.collection_option
-def recluster(file: Path, collection: str | None) -> None:
+@click.option("--centroids", type=int, help="About how many.  [default: by the size of FILE]")
+def recluster(file: Path, collection: str | None, centroids: int | None) -> None:
     """Train new centroids for FILE now. Other processes may go on reading and writing it."""
     with common.existing(file, collection) as con, progress_bar() as progress:
-        con.recluster(progress=progress)
+        con.recluster(centroids, progress=progress)
         stats = con.stats()
     click.echo(f"{stats.centroids} centroids for {stats.tokens} tokens")
 

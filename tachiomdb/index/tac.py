@@ -118,12 +118,10 @@ def _allocate(
     for_pool = int(max(pooled / allocation.TOKENS_PER_CENTROID, 30 * np.sqrt(pooled)))
     for_own = allocation.default_budget(counts[own])
     if total is not None:
-        for_pool = total * for_pool // (for_pool + for_own)
-        for_own = total - for_pool
-    return np.append(
-        allocation.allocate(counts[pool], spreads[pool], for_pool, theta=4),
-        allocation.allocate(counts[own], spreads[own], for_own),
-    )
+        for_own = total * for_own // (for_pool + for_own)
+    shares = allocation.allocate(counts[own], spreads[own], for_own)
+    for_pool = for_pool if total is None else total - shares.sum()
+    return np.append(allocation.allocate(counts[pool], spreads[pool], for_pool, theta=4), shares)
 
 
 def cluster(sample: Sample, workers: Workers, centroids: int | None = None) -> Clustering:

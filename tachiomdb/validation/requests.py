@@ -1,4 +1,4 @@
-"""Checking what a search, scan or deletion asks for."""
+"""Checking what a search, scan, deletion or re-clustering asks for."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from tachiomdb.engine.search.cascade import Method
 from tachiomdb.engine.search.pipeline import Request
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.errors import DataError
+from tachiomdb.index.coding import MAX_CENTROIDS
 from tachiomdb.types import ArrayLike, Id, SearchSettings
 from tachiomdb.validation.filters import check_field, check_where
 from tachiomdb.validation.scalars import check_count, check_flag, check_id, check_number
@@ -16,6 +17,7 @@ from tachiomdb.validation.vectors import check_vectors
 
 _AUTOMATIC = SearchSettings()
 _EVERYTHING = Scope()
+_MOST_TRAINED = MAX_CENTROIDS // 2  # the other numbers are left for the side table
 
 
 def _is_collection(value: Any) -> bool:
@@ -88,3 +90,9 @@ def check_request(
     )
     field = None if group_by is None else check_field(group_by, "group_by")
     return Request(check_count("k", k), field, method)
+
+
+def check_centroids(centroids: int | None) -> int | None:
+    if centroids is not None and (centroids := check_count("centroids", centroids)) > _MOST_TRAINED:
+        raise DataError(f"centroids must be at most {_MOST_TRAINED:,}")
+    return centroids

@@ -76,13 +76,13 @@ class Maintenance:
         while self.read(first_leftover) is not None:
             self.write(delete_some)
 
-    def train(self, fewest_tokens: int) -> None:
+    def train(self, fewest_tokens: int, centroids: int | None = None) -> None:
         """Publish a new generation or, if the database has fewer tokens, drop the index."""
         head, trained = self.read(lambda snapshot: snapshot.head), None
         policy.check_trainable(head)
         if head.tokens >= fewest_tokens:
             folder = files.scratch_folder(self.database.environment.path)
-            trained = train_on(self.read, folder, self.workers)
+            trained = train_on(self.read, folder, self.workers, centroids)
         if trained is None:
             self.write(Writer.drop_index)
             return
@@ -90,8 +90,8 @@ class Maintenance:
         write_generation(part, trained)
 
         def publish(writer: Writer) -> None:
-            centroids, end_row = len(trained.clustering.centroids), writer.head.next_row
-            newest = GenerationInfo(part.number, centroids, head.tokens, head.churn, end_row)
+            count, end_row = len(trained.clustering.centroids), writer.head.next_row
+            newest = GenerationInfo(part.number, count, head.tokens, head.churn, end_row)
             manifest = writer.manifest()
             manifest._replace(generations=(*manifest.generations, newest)).write(writer.txn)
             writer.head.mark_sealed()  # the tail may be huge, so it is not left to a writer
@@ -133,7 +133,7 @@ class Maintenance:
             if task.kind == "merge" and task.first_row >= end_row:
                 return
 
-    def recluster(self) -> None:
+    def recluster(self, centroids: int | None = None) -> None:
         self.sweep()
-        self.train(fewest_tokens=1)
+        self.train(fewest_tokens=1, centroids=centroids)
         self.catch_up(may_train=False)

@@ -78,7 +78,9 @@ def _draw(
     return Sample(ByteVectors(values, np.concatenate(scales)), known[labels], weights[labels])
 
 
-def train_on(read: Read, folder: str, workers: Workers) -> Trained | None:
+def train_on(
+    read: Read, folder: str, workers: Workers, centroids: int | None = None
+) -> Trained | None:
     """Train on the documents that there are, if any. The sample lies in a nameless file."""
     head, live = read(lambda snapshot: (snapshot.head, snapshot.live()))
     rows, width = liveness.rows_in(live, 0, head.next_row), padded_width(head.dimension)
@@ -90,4 +92,4 @@ def train_on(read: Read, folder: str, workers: Workers) -> Trained | None:
             raise
         message = f"cannot write the training sample in {folder!r}: the disk is full"
         raise OperationalError(message) from error
-    return None if sample is None else train(sample, workers)
+    return None if sample is None else train(sample, workers, centroids)
