@@ -49,6 +49,32 @@ def test_import_info_recluster_and_eval(run, path, folder, tmp_path):
     assert float(score) == pytest.approx(2, rel=1e-4)
 
 
+def test_eval_can_leave_out_a_querys_own_id(run, path, folder, tmp_path):
+    (folder / "qrels.tsv").unlink()
+    np.save(folder / "queries_ids.npy", ["d0", "q1"])
+    run("import", path, folder)
+    for flags, first in [((), "d0"), (("--ignore-identical-ids",), "d1")]:
+        figures = json.loads(run("eval", path, folder, "--json", "--run", tmp_path / "run", *flags))
+        lines = (tmp_path / "run").read_text().splitlines()
+        assert lines[0].split()[2] == first and len(lines) == 6 - len(flags)
+        assert figures["recall@10"] == 1
+
+
+def test_eval_takes_the_papers_knobs_and_exact(run, path, tmp_path):
+    language = Language()
+    with tachiomdb.connect(path) as con:
+        con.load(language.documents(1300))
+    np.save(tmp_path / "queries.npy", [language.query() for _ in range(10)])
+
+    def recall(*flags):
+        return json.loads(run("eval", path, tmp_path, "--json", *flags))["recall@10"]
+
+    narrow = "--k-centroids", 1, "--ef-search", 1, "--k-docs-to-score", 10
+    assert recall(*narrow) < 0.9 < recall() and recall("--alpha", 0) < 0.95
+    assert recall(*narrow, "--exact") == 1
+    assert "k_centroids must be" in run("eval", path, tmp_path, "--k-centroids", 0)
+
+
 def test_a_folder_without_ids_can_be_imported_again_once_it_is_sealed(run, path, tmp_path):
     np.save(tmp_path / "documents.npy", Language().query(600))
     np.save(tmp_path / "doclens.npy", [20] * 30)

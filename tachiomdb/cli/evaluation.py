@@ -1,13 +1,14 @@
 """Measuring a database's quality and latency on a set of queries."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tachiomdb import Connection, DataError, Hit
+from tachiomdb import Connection, DataError, Hit, SearchSettings
 from tachiomdb.cli.qrels import Qrels
 from tachiomdb.errors import needs_extra
 from tachiomdb.ingest.ids import stored_ids
@@ -20,20 +21,43 @@ _EXACT_BATCH = 16
 Run = dict[Id, list[Hit]]
 
 
+class Searching(NamedTuple):
+    """How the queries are searched."""
+
+    k: int
+    effort: float
+    exact: bool
+    settings: SearchSettings
+    skips_own_id: bool  # as BEIR does, some of whose queries are documents too
+
+    def hits(self, con: Connection, query_id: Id, query: np.ndarray) -> list[Hit]:
+        options: dict[str, Any] = {
+            "effort": self.effort,
+            "exact": self.exact,
+            "settings": self.settings,
+        }
+        return self.kept(query_id, con.search(query, self.k + self.skips_own_id, **options))
+
+    def kept(self, query_id: Id, hits: Iterable[Hit]) -> list[Hit]:
+        if not self.skips_own_id:
+            return list(hits)
+        return [hit for hit in hits if str(hit.id) != str(query_id)][: self.k]
+
+
 def timed_run(
-    con: Connection, queries: dict[Id, np.ndarray], k: int, effort: float, progress: Progress
+    con: Connection, queries: dict[Id, np.ndarray], searching: Searching, progress: Progress
 ) -> tuple[Run, np.ndarray]:
     """The hits, and milliseconds float64 [queries] one query at a time, after a warming pass."""
     progress("warming up", 0, len(queries))
     for query_id, query in queries.items():
         try:
-            con.search(query, k, effort=effort)
+            searching.hits(con, query_id, query)
         except DataError as error:
             raise DataError(f"query {query_id!r}: {error}") from error
     run, times = {}, []
     for query_id, query in queries.items():
         began = time.perf_counter()
-        run[query_id] = con.search(query, k, effort=effort).fetchall()
+        run[query_id] = searching.hits(con, query_id, query)
         times.append(time.perf_counter() - began)
         if len({str(hit.id) for hit in run[query_id]}) < len(run[query_id]):
             raise DataError(
@@ -44,20 +68,21 @@ def timed_run(
 
 
 def exact_hits(
-    con: Connection, queries: Sequence[np.ndarray], progress: Progress
+    con: Connection, queries: dict[Id, np.ndarray], searching: Searching, progress: Progress
 ) -> list[list[Hit]]:
     found: list[list[Hit]] = []
+    vectors = list(queries.values())
     for first in range(0, len(queries), _EXACT_BATCH):
-        found += con.search_many(queries[first : first + _EXACT_BATCH], CUTOFF, exact=True)
+        found += con.search_many(vectors[first : first + _EXACT_BATCH], CUTOFF + 1, exact=True)
         progress("searching exactly", len(found), len(queries))
-    return found
+    return list(map(searching.kept, queries, found))
 
 
 def recall(run: Run, exact: list[list[Hit]]) -> float:
     """The share of the exact top 10 that is returned. A tie with its last hit counts."""
     shares = [
-        sum(hit.score >= best[-1].score for hit in hits[:CUTOFF]) / len(best)
-        for hits, best in zip(run.values(), exact, strict=True)
+        sum(hit.score >= best[-1].score for hit in hits[:CUTOFF]) / len(best) if best else 1
+        for hits, best in zip(run.values(), (own[:CUTOFF] for own in exact), strict=True)
     ]
     return float(np.mean(shares))
 

@@ -1,12 +1,13 @@
 """The verbs for folders of embeddings: `import`, `export` and `eval`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 
 import tachiomdb
-from tachiomdb import DataError
+from tachiomdb import DataError, SearchSettings
 from tachiomdb.cli import common, evaluation
 from tachiomdb.cli.export import write_folder
 from tachiomdb.cli.folder import Folder, read_queries, read_text_queries
@@ -87,6 +88,14 @@ def export(file: Path, collection: str | None, folder: Path) -> None:
 @click.option("--run", "run_path", type=common.PATH, help="Write the hits here as a TREC run.")
 @click.option("-k", type=click.IntRange(10), default=10, show_default=True, help="Hits per query.")
 @common.effort_option
+@click.option("--exact", is_flag=True, help="Score every document, without the index.")
+@click.option("--k-centroids", type=int, help="Centroids probed per query token.")
+@click.option("--ef-search", type=int, help="Width of the graph walk per query token.")
+@click.option("--k-docs-to-score", type=int, help="Refine this many candidates.")
+@click.option("--alpha", type=float, help="Drop candidates this share below the k-th.")
+@click.option(
+    "--ignore-identical-ids", is_flag=True, help="A query's own id is no hit, as in BEIR."
+)
 @common.json_option
 def eval_(
     file: Path,
@@ -96,7 +105,10 @@ def eval_(
     run_path: Path | None,
     k: int,
     effort: float,
+    exact: bool,
+    ignore_identical_ids: bool,
     as_json: bool,
+    **knobs: Any,
 ) -> None:
     """Measure quality, recall against exact search, and latency on the queries in FOLDER.
 
@@ -106,6 +118,9 @@ def eval_(
     as_text = (folder / "queries.jsonl").exists() and not (folder / "queries.npy").exists()
     queries = read_text_queries(folder) if as_text else read_queries(folder)
     qrels = qrels or find_qrels(folder)
+    searching = evaluation.Searching(
+        k, effort, exact, SearchSettings(**knobs), ignore_identical_ids
+    )
     if run_path:
         evaluation.check_run_path(run_path)
     with common.reading(file, collection) as con, con.snapshot(), progress_bar() as progress:
@@ -117,14 +132,18 @@ def eval_(
         if as_text:  # BEIR's file has the queries of every split
             judged = (name for name in queries if not labels or str(name) in labels)
             queries = {name: con.encode_query(queries[name]) for name in judged}
-        run, times = evaluation.timed_run(con, queries, k, effort, progress)
-        exact = evaluation.exact_hits(con, list(queries.values()), progress)
+        run, times = evaluation.timed_run(con, queries, searching, progress)
+        best = (
+            list(run.values())
+            if exact
+            else evaluation.exact_hits(con, queries, searching, progress)
+        )
     if run_path:
         evaluation.write_run(run_path, run)
     fields: dict[str, object] = {
         "queries": len(queries),
         **({"judged_queries": len(labels), **evaluation.quality(run, labels)} if labels else {}),
-        "recall@10": evaluation.recall(run, exact),
+        "recall@10": evaluation.recall(run, best),
         "latency_mean_ms": float(times.mean()),
         "latency_p50_ms": float(np.median(times)),
         "latency_p99_ms": float(np.quantile(times, 0.99)),
