@@ -229,6 +229,13 @@ def test_effort_and_settings_change_recall_but_no_promise(loaded):
     assert share(settings=SearchSettings(alpha=0, ef_search=40)) < 1
 
 
+@pytest.mark.parametrize("count", [10, 77, 1000])
+def test_k_docs_to_score_refines_that_many(loaded, count):
+    con, language, _ = loaded
+    cursor = con.search(language.query(), settings=SearchSettings(k_docs_to_score=count))
+    assert {stage.name: stage.candidates for stage in cursor.stages}["refine"] == count
+
+
 def test_search_many_equals_search(loaded):
     con, language, _ = loaded
     queries = [language.query(tokens) for tokens in (3, 40, 8) * 20]
