@@ -90,7 +90,7 @@ def test_compaction_retrains_when_due(path, language, half, left, retrained):
     assert tachiomdb.compact(path).retrained == retrained
     with tachiomdb.connect(path) as con:
         assert (con.stats().centroids > 0, con.stats().due) == (retrained, ())
-        assert recall(con, language, as_truth(half[:left]), served_by="exact") >= 0.98
+        assert recall(con, language, as_truth(half[:left]), served_by="either") >= 0.98
     assert tachiomdb.compact(path, recluster=True).retrained == (left > 0)
 
 

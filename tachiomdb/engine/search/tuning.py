@@ -60,7 +60,7 @@ class Tuning(NamedTuple):
 
     # Sifting gives up after this share of the documents, and they are all scored instead. In a
     # collection of more tokens than this, it ends after that many, with the best that it has found.
-    futile_share: float = 1 / 3
+    futile_share: float = 0.6
     most_tokens: int = 1 << 22
     # Scoring them all decodes only those that their codes leave in contention, by a wide margin.
     scan_least: int = 32
