@@ -29,7 +29,9 @@ FAULTS = {
     "is missing": lambda w: w.txn.delete(keys.numbered(keys.RECORD, 1)),
     "differs from their count": lambda w: liveness.set_live(w.txn, 1, False),
     "counts of documents and tokens": lambda w: setattr(w.head, "tokens", 5),
-    "metadata index lacks": lambda w: fields.remove_entries(w.txn, 1, fields.entries_of({"n": 1})),
+    "metadata index lacks": lambda w: fields.change_entries(
+        w.txn, 1, fields.entries_of({"n": 1}), {}
+    ),
     "differ from its codes": reverse_postings,
     "out of order": overlap_segments,
     "no known kind": lambda w: w.txn.put(b"Z", b""),

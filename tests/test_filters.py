@@ -1,6 +1,7 @@
 """Filters, against a plain Python reference."""
 
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from datetime import date, datetime
 from pathlib import Path
@@ -16,6 +17,9 @@ from reference_filters import LONG, matches
 import tachiomdb
 from tachiomdb import DataError, Document
 from tachiomdb.engine import limits
+from tachiomdb.engine.search import filters
+from tachiomdb.storage import fields, records
+from tachiomdb.storage.runs import Wanted
 
 EYE = np.eye(4, dtype=np.float32)
 ids = st.integers(0, 7)
@@ -274,3 +278,56 @@ def test_no_ids_for_each_query_and_an_endless_range(con):
     assert list(map(len, con.search_many([[[1.0]]] * 2, ids=[None, None]))) == [1, 1]
     with pytest.raises(DataError, match="limit"):
         con.count({"n": {"$in": range(10**30)}})
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Counts the runs of the metadata index, and the records, that filters read."""
+    counts = Counter()
+
+    def count(module, name):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: counts.update([name]) or real(*args))
+
+    count(fields, "read_entries")
+    count(records, "find_record")
+    return counts
+
+
+def with_metadata(number, metadata):
+    return Document(number, [[1.0, 0.0]], metadata=metadata)
+
+
+def test_a_few_changes_do_not_make_a_filter_read_its_index_again(con, reads):
+    con.load(with_metadata(n, {"tags": list(range(n, n + 20))}) for n in range(300))
+    assert con.count({"tags": 50}) == 20
+    reads.clear()
+    con.upsert_many([with_metadata(40, {"tags": [7]}), with_metadata(900, {"tags": [50]})])
+    con.update(0, metadata={"tags": [50, 51]})
+    con.delete(41)
+    assert con.count({"tags": 50}) == con.count({"tags": {"$in": [50, *range(-30, 0)]}}) == 20
+    assert reads == {"find_record": 5}
+    with pytest.raises(ZeroDivisionError), con.transaction():
+        con.delete(where={"tags": 50})
+        raise ZeroDivisionError(con.count({"tags": 50}))
+    assert con.count({"tags": 50}) == 20
+
+
+def test_long_values_with_one_start_are_read_once_and_followed_through_updates(con, reads):
+    start = "https://example.org/" * 20
+    con.load(with_metadata(n, {"url": f"{start}{n:03}"}) for n in range(300))
+    assert con.count({"url": f"{start}007"}) == 1
+    reads.clear()
+    assert con.count({"url": {"$prefix": f"{start}01"}}) == 10
+    assert con.count({"url": {"$in": [f"{start}{n}" for n in range(280, 320)]}}) == 20
+    assert not reads
+    con.update(7, metadata={"url": f"{start}other"})
+    assert [con.count({"url": start + end}) for end in ("007", "other")] == [0, 1]
+    assert reads == {"find_record": 1}
+
+
+def test_a_scan_prepares_its_filter_once(con, monkeypatch):
+    con.load(with_metadata(n, {"n": n}) for n in range(1000))
+    made = []
+    monkeypatch.setattr(filters, "Wanted", lambda spans: made.append(1) or Wanted(spans))
+    assert len(con.scan({"n": {"$in": range(100, 5000)}}).fetchall()) == 900 and made == [1]

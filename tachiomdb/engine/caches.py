@@ -11,8 +11,8 @@ from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.shelf import Shelf
 from tachiomdb.engine.workspace import Workspaces
 from tachiomdb.storage.copies import CopyAddresses
-from tachiomdb.storage.fields import Run
 from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo
+from tachiomdb.storage.runs import Run
 
 _CACHED_FIELDS = 32
 

@@ -16,8 +16,9 @@ from tachiomdb.engine.parts.slab import Slab
 from tachiomdb.errors import DroppedError
 from tachiomdb.storage import catalogue, liveness, records
 from tachiomdb.storage.copies import CopyAddresses, copy_address, read_value
-from tachiomdb.storage.fields import Run, field_code, read_stamp
+from tachiomdb.storage.fields import field_code, read_stamp
 from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo, SlabInfo, read_model
+from tachiomdb.storage.runs import Run
 from tachiomdb.storage.transaction import Damage, SharedTransaction, Transaction
 from tachiomdb.types import Id, ModelInfo
 
@@ -116,15 +117,17 @@ class Snapshot:
         return live
 
     def runs(self, field: str, blocks: list[int]) -> list[Run]:
-        """A field's index in some blocks of rows. Only runs that have changed are read."""
+        """A field's index in some blocks of rows. Only what has changed is read."""
         known, txn, code = self.caches.runs_of(field), self.txn, field_code(field)
         version, runs = None if txn.writable else txn.version, []
         for block in blocks:
             seen_in, run = known.get(block, (None, None))
-            if run is None or version is None or seen_in != version:
+            if run is None or run.is_worn or version is None or seen_in != version:
                 stamp = read_stamp(txn, block, code)
-                if run is None or run.stamp != stamp:
-                    run = Run(txn, block, code, stamp)
+                if run is None or run.is_worn:
+                    run = Run(txn, block, field, stamp)
+                elif run.stamp != stamp:
+                    run = run.updated(txn, stamp)
                 known[block] = version, run
             runs.append(run)
         return runs

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tachiomdb.storage import keys
-from tachiomdb.storage.fields import Run, read_stamp
+from tachiomdb.storage.fields import read_entries, read_stamp
 from tachiomdb.storage.transaction import Damage, Transaction
 
 _BATCH_BYTES = 4 << 20
@@ -67,7 +67,7 @@ class Walk:
             self._counts[key[:1]] += 1
             if key[:1] == keys.STAMP:
                 block, field = keys.run_in(key)
-                self._stamped += len(Run(txn, block, field, read_stamp(txn, block, field)).keys)
+                self._stamped += len(read_entries(txn, block, field, read_stamp(txn, block, field)))
             size += len(value) + 128
             if size >= _BATCH_BYTES:
                 self._next = key + b"\0"

@@ -53,6 +53,12 @@ def read_record(txn: Transaction, row: int) -> Record:
     return Record._make(read_fields(txn, row))
 
 
+def find_record(txn: Transaction, row: int) -> Record | None:
+    """None if the row is not live."""
+    stored = txn.get(keys.numbered(keys.RECORD, row))
+    return None if stored is None else Record._make(_decoded(stored))
+
+
 def find_row(txn: Transaction, document_id: Id) -> int | None:
     stored = txn.get(keys.of_id(document_id))
     return None if stored is None else int.from_bytes(stored, "big")
@@ -61,7 +67,7 @@ def find_row(txn: Transaction, document_id: Id) -> int | None:
 def add_row(txn: Transaction, row: int, document_id: Id, record: bytes, entries: Entries) -> None:
     txn.put(keys.of_id(document_id), row.to_bytes(8, "big"))
     txn.put(keys.numbered(keys.RECORD, row), record)
-    fields.add_entries(txn, row, entries)
+    fields.change_entries(txn, row, {}, entries)
     liveness.set_live(txn, row, True)
 
 
@@ -69,15 +75,14 @@ def remove_row(txn: Transaction, row: int, record: Record) -> None:
     txn.delete(keys.of_id(record.id))
     txn.delete(keys.numbered(keys.RECORD, row))
     txn.delete_in_place(keys.numbered(keys.COPY, row))
-    fields.remove_entries(txn, row, fields.entries_of(record.metadata))
+    fields.change_entries(txn, row, fields.entries_of(record.metadata), {})
     liveness.set_live(txn, row, False)
 
 
 def replace_metadata(txn: Transaction, row: int, metadata: dict[str, Any] | None) -> None:
     record = read_record(txn, row)
     old, new = fields.entries_of(record.metadata), fields.entries_of(metadata)
-    fields.remove_entries(txn, row, fields.without(old, new))
-    fields.add_entries(txn, row, fields.without(new, old))
+    fields.change_entries(txn, row, old, new)
     txn.put(keys.numbered(keys.RECORD, row), record._replace(metadata=metadata).encode())
 
 

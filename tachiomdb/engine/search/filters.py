@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.storage import records
-from tachiomdb.storage.fields import BLOCK_ROWS, LONGEST_TERM
-from tachiomdb.storage.terms import Span, terms_of
-
-_FEW_VALUES = 16
+from tachiomdb.storage.fields import BLOCK_ROWS
+from tachiomdb.storage.runs import Wanted
+from tachiomdb.storage.terms import Span
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,10 @@ class Has:
 
     field: str
     spans: tuple[Span, ...]
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        return Wanted(self.spans)
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,10 @@ class Some:
 Filter: TypeAlias = Has | Not | All | Some
 
 
-def _recheck(snapshot: Snapshot, row: int, has: Has) -> bool:
-    own = terms_of(records.read_record(snapshot.txn, row).metadata, has.field)
-    return any(low <= term < high for term in own for low, high in has.spans)
-
-
 def _having(snapshot: Snapshot, has: Has, blocks: list[int]) -> np.ndarray:
     found = np.zeros((len(blocks), BLOCK_ROWS), bool)
-    many = len(has.spans) > _FEW_VALUES
-    uncut = {low for low, _ in has.spans if many and len(low) < LONGEST_TERM}
-    spans = [span for span in has.spans if span[0] not in uncut]
-    for marks, block, run in zip(found, blocks, snapshot.runs(has.field, blocks), strict=True):
-        if uncut:
-            marks[run.places_of(uncut)] = True
-        doubtful = set()
-        for span in spans if run.keys else ():
-            places, cut = run.places_in(span)
-            marks[places] = True
-            doubtful.update(cut)
-        for place in doubtful:
-            marks[place] = marks[place] or _recheck(snapshot, block * BLOCK_ROWS + place, has)
+    for marks, run in zip(found, snapshot.runs(has.field, blocks), strict=True):
+        run.mark(snapshot.txn, has.wanted, marks)
     return np.packbits(found, axis=1, bitorder="little")
 
 
@@ -91,3 +77,12 @@ def matching(snapshot: Snapshot, where: Filter | None, among: np.ndarray) -> np.
     matches = among.reshape(-1, BLOCK_ROWS // 8).copy()
     _narrow(snapshot, matches, where, range(len(matches)))
     return matches.ravel()
+
+
+def matching_rows(snapshot: Snapshot, where: Filter | None, rows: np.ndarray) -> np.ndarray:
+    """Those of live rows int64 [*] that match. Only their blocks are looked at."""
+    if where is None or not len(rows):
+        return rows
+    blocks, owners = np.unique(rows // BLOCK_ROWS, return_inverse=True)
+    found = np.unpackbits(_evaluate(snapshot, where, blocks.tolist()), axis=1, bitorder="little")
+    return rows[found[owners, rows % BLOCK_ROWS] > 0]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.engine.search.filters import Filter, matching
+from tachiomdb.engine.search.filters import Filter, matching, matching_rows
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.storage import liveness, records
 from tachiomdb.types import Document, Id
@@ -39,9 +39,7 @@ def rows_of(snapshot: Snapshot, scope: Scope) -> np.ndarray:
 
 
 def scan(snapshot: Snapshot, rows: np.ndarray, where: Filter | None) -> list[Document]:
-    """Those of rows int64 [*] that are still live and still match, without their vectors."""
-    live = snapshot.live()
-    rows = rows[rows < snapshot.head.next_row]
-    left = matching(snapshot, where, liveness.bitmap_of(rows, live) & live)
-    found = (records.read_record(snapshot.txn, row) for row in liveness.among(rows, left).tolist())
+    """Those of sorted rows int64 [*] that are still live and still match, without their vectors."""
+    left = matching_rows(snapshot, where, liveness.still_live(snapshot.txn, rows))
+    found = (records.read_record(snapshot.txn, row) for row in left.tolist())
     return [Document(record.id, None, None, record.text, record.metadata) for record in found]
