@@ -27,7 +27,7 @@ from tachiomdb.kernels.layout import (
 )
 from tachiomdb.kernels.spaces import Capacity, empty_decoding, empty_scratch
 from tachiomdb.storage.copies import copy_address, header_alone
-from tachiomdb.storage.transaction import address_of
+from tachiomdb.storage.readahead import address_of
 
 widths = pytest.mark.parametrize("width", [4, 12, 128, 260])
 lengths = pytest.mark.parametrize("tokens", [1, 32, 45])

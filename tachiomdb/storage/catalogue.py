@@ -4,7 +4,7 @@ The prefix is random, so a collection that is made again shares no cached addres
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tachiomdb.storage import keys
@@ -31,6 +31,10 @@ class Within(Transaction):
 
     def get(self, key: bytes) -> memoryview | None:
         return self._txn.get(self._prefix + key)
+
+    def ask_for(self, wanted: Iterable[bytes]) -> None:
+        self.found_unread = True
+        self._txn.ask_for(self._prefix + key for key in wanted)
 
     def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
         self._txn.put(self._prefix + key, value, last)

@@ -11,7 +11,8 @@ import numpy as np
 
 from tachiomdb.kernels.layout import COPY_HEADER
 from tachiomdb.storage import keys
-from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction, address_of
+from tachiomdb.storage.readahead import address_of
+from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction
 
 _HEADER = struct.Struct("=IHHq")  # width, kind, bytes per token id, tokens
 _PADDING = ALIGNING_BYTES - COPY_HEADER  # so that the vectors start on a cache line

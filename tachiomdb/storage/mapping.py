@@ -116,6 +116,7 @@ class LastingTransaction(Transaction):
         self._copy = lmdb.open(path, os.path.getsize(path), False, readonly=True, lock=False)
         with suppress(PermissionError):  # Windows lets it go only once it is closed
             os.unlink(path)
+        self.environment = self._copy
         self.handle = self._on_copy = self._copy.begin(buffers=True)
 
     def _drop_copy(self) -> None:

@@ -5,7 +5,7 @@ Bounded, because LMDB reuses freed pages only for values that fit a contiguous r
 
 import mmap
 from collections.abc import Callable, Collection, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from tachiomdb.kernels.layout import CACHE_LINE, chunked
 from tachiomdb.storage import keys, migrations
 from tachiomdb.storage.packing import pack, unpack
-from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction, address_of
+from tachiomdb.storage.readahead import address_of
+from tachiomdb.storage.transaction import ALIGNING_BYTES, Transaction
 
 CHUNK_BYTES = 1 << 15
 _FEWEST_PAGES, _FILLING_RECORDS = 2, 8
-_SUMMARY = "summary"
+_SUMMARY, _SUMMARY_BYTES = "summary", 1 << 15
 _PADDING = bytes(ALIGNING_BYTES)
 
 Put = Callable[[bytes, bytes], None]
@@ -50,8 +51,8 @@ class PartWriter:
     def write_summary(self, fields: dict[str, Any]) -> None:
         """Store the numbers and small arrays that a reader copies when it opens the part."""
         packed = pack(fields)
-        for number, first in enumerate(range(0, len(packed) + 1, CHUNK_BYTES)):
-            self.write_chunk(_SUMMARY, number, packed[first : first + CHUNK_BYTES])
+        for number, first in enumerate(range(0, len(packed) + 1, _SUMMARY_BYTES)):
+            self.write_chunk(_SUMMARY, number, packed[first : first + _SUMMARY_BYTES])
 
 
 class PartReader:
@@ -77,21 +78,26 @@ class PartReader:
         return address_of(copied) + ALIGNING_BYTES
 
     def read_summary(self, txn: Transaction) -> dict[str, Any]:
-        prefix = keys.chunk(self.number, _SUMMARY, 0)[:-8]
-        count = max(1, sum(1 for _ in txn.keys_from(prefix, prefix)))
-        return unpack(b"".join(self.read_chunk(txn, _SUMMARY, i) for i in range(count)))
+        txn.ask_for(keys.chunk(self.number, _SUMMARY, number) for number in count())
+        chunks = [self.read_chunk(txn, _SUMMARY, 0)]
+        while len(chunks[-1]) == _SUMMARY_BYTES:  # the last is always shorter
+            chunks.append(self.read_chunk(txn, _SUMMARY, len(chunks)))
+        return unpack(b"".join(chunks))
 
 
 class Chunks:
     """One array of a part. A chunk's address is zero until it has been verified."""
 
-    def __init__(self, part: PartReader, name: str, count: int) -> None:
-        self.part, self.name, self.addresses = part, name, np.zeros(count, np.int64)
+    def __init__(self, part: PartReader, name: str, chunks: int) -> None:
+        self.part, self.name, self.addresses = part, name, np.zeros(chunks, np.int64)
         self.table: int = self.addresses.ctypes.data
-        self.complete = count == 0
+        self.complete = chunks == 0
 
     def __len__(self) -> int:
         return len(self.addresses)
+
+    def key(self, number: int) -> bytes:
+        return keys.chunk(self.part.number, self.name, number)
 
     def verify(self, txn: Transaction, numbers: np.ndarray | None = None) -> None:
         """The chunks numbers int [*], or all."""
@@ -101,6 +107,7 @@ class Chunks:
 
     def copy(self, txn: Transaction, dtype: type) -> np.ndarray:
         """All of its values, as dtype [*]."""
+        txn.ask_for(map(self.key, range(len(self))))
         chunks = (self.part.read_chunk(txn, self.name, number) for number in range(len(self)))
         return np.frombuffer(b"".join(chunks), dtype)
 
@@ -115,6 +122,8 @@ class PagedChunks(Chunks):
 
 
 def verify_chunks(txn: Transaction, wanted: Sequence[tuple[Chunks, int]]) -> None:
+    if wanted:
+        txn.ask_for(array.key(number) for array, number in wanted)
     for array, number in wanted:
         array.addresses[number] = array.part.chunk_address(txn, array.name, number)
     for array in {array for array, _ in wanted}:

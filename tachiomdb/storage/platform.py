@@ -1,9 +1,13 @@
 """All that differs between Linux, macOS and Windows: locks, maps, syncing and replacing files."""
 
+import ctypes
 import mmap
 import os
 import sys
 from contextlib import suppress
+from typing import Literal
+
+Advice = Literal["normal", "random", "soon"]  # how mapped pages will be read
 
 if sys.platform == "win32":
     import msvcrt
@@ -86,6 +90,9 @@ if sys.platform == "win32":
     def can_reserve(size: int) -> bool:
         return True
 
+    def advise(address: int, size: int, advice: Advice) -> None:
+        """Windows reads a few pages around each that it lacks, and no more."""
+
     def sync(path: str) -> None:
         with open(path, "r+b") as file:
             os.fsync(file)
@@ -114,6 +121,9 @@ else:
     FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)
     _RANGE = struct.Struct("hhqqi4x")  # Linux's flock: kind, origin, start, length and process
     open_for_locking = os.open
+    _ADVICE = {"normal": mmap.MADV_NORMAL, "random": mmap.MADV_RANDOM, "soon": mmap.MADV_WILLNEED}
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
     def lock_bytes(descriptor: int, start: int, length: int, shared: bool = False) -> bool:
         """Lock a range of a file against other processes, unless one of them holds it.
@@ -177,6 +187,9 @@ else:
             mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE, prot=0).close()
             return True
         return False
+
+    def advise(address: int, size: int, advice: Advice) -> None:
+        _madvise(address, size, _ADVICE[advice])
 
     def sync(path: str) -> None:
         """Put a file, or a folder's list of names, on the disk."""

@@ -1,6 +1,7 @@
 """A row's id, text and metadata, and the index from ids to rows."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,13 +45,16 @@ def _decoded(stored: memoryview) -> list[Any]:
     return unpack(_codecs.decompressor.decompress(stored[1:]) if stored[0] else stored[1:])
 
 
-def read_fields(txn: Transaction, row: int) -> list[Any]:
-    """A `Record`'s fields."""
-    return _decoded(txn.require(keys.numbered(keys.RECORD, row)))
+def read_fields(txn: Transaction, rows: Iterable[int]) -> list[list[Any]]:
+    """Each row's `Record`, as a list of its fields."""
+    wanted = [keys.numbered(keys.RECORD, row) for row in rows]
+    if txn.found_unread:
+        txn.ask_for(wanted)
+    return [_decoded(txn.require(key)) for key in wanted]
 
 
 def read_record(txn: Transaction, row: int) -> Record:
-    return Record._make(read_fields(txn, row))
+    return Record._make(_decoded(txn.require(keys.numbered(keys.RECORD, row))))
 
 
 def find_record(txn: Transaction, row: int) -> Record | None:

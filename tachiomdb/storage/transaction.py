@@ -1,17 +1,17 @@
 """One LMDB transaction, through which every value gets and loses its checksum."""
 
+import mmap
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from tachiomdb.errors import DatabaseError, ProgrammingError
 from tachiomdb.guards import Result
-from tachiomdb.storage import keys
+from tachiomdb.storage import keys, readahead
 
 _CHECKSUM_BYTES = 8
 # Large values start 16 bytes into a page: this much after the checksum reaches a cache line.
@@ -22,10 +22,6 @@ ABSENT = b""  # no stored value is empty, since each has a checksum
 
 class Damage(DatabaseError):
     """What is wrong in the file. The environment adds which file that is."""
-
-
-def address_of(buffer: bytes | memoryview | np.ndarray) -> int:
-    return np.frombuffer(buffer, np.uint8).ctypes.data
 
 
 def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
@@ -55,15 +51,18 @@ _ENDED = _Ended()
 class Transaction:
     """Views that it returns are valid until it ends or, if it is writable, until its next write."""
 
-    __slots__ = ("handle", "page_size", "writable", "writes")
+    __slots__ = ("environment", "found_unread", "handle", "page_size", "writable", "writes")
 
     def __init__(self, writable: bool, page_size: int) -> None:
         self.handle: Any = _ENDED
+        self.environment: Any = None
         self.writable = writable
         self.page_size = page_size
         self.writes = 0
+        self.found_unread = False  # values new to this process, and so the file may well be cold
 
     def begin(self, environment: Any) -> None:
+        self.environment = environment
         # In one statement, so that no interrupt can leave a handle that `close` does not know of.
         self.handle = environment.begin(write=self.writable, buffers=True)
 
@@ -103,6 +102,12 @@ class Transaction:
         if value is None:
             raise Damage(f"key {key.hex()} is missing")
         return value
+
+    def ask_for(self, wanted: Iterable[bytes]) -> None:
+        """Start reading values that will soon be needed, up to the first that is absent."""
+        self.found_unread = True
+        if not self.writable and self.page_size == mmap.PAGESIZE:
+            readahead.ask_for(self.environment, self.handle, wanted)
 
     def stays_in_place(self, value: memoryview) -> bool:
         """Whether a committed value keeps its address, as those on overflow pages do."""
@@ -210,6 +215,11 @@ class SharedTransaction(Transaction):
     def get(self, key: bytes) -> memoryview | None:
         with self._turn:
             return self._txn.get(key)
+
+    def ask_for(self, wanted: Iterable[bytes]) -> None:
+        self.found_unread = True
+        with self._turn:
+            self._txn.ask_for(wanted)
 
     def take_keys(self, first: bytes, count: int) -> list[bytes]:
         with self._turn:

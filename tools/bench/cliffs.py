@@ -88,15 +88,17 @@ def _long_in(con: Connection) -> None:
 
 
 def _mass_delete(con: Connection) -> None:
-    shares = _rng.random(_DOCUMENTS).tolist()
-    con.load(_document(20, text=secrets.token_hex(2500), metadata={"x": x}) for x in shares)
+    con.load(
+        _document(20, text=secrets.token_hex(2500), metadata={"x": n % 2})
+        for n in range(_DOCUMENTS)
+    )
 
     def insert() -> None:
         con.insert_many([_document(100)])
 
     usual = _mean_ms(insert)
-    con.delete(where={"x": {"$lt": 0.5}})
-    _show("insert, after a scattered half is deleted", usual, _mean_ms(insert))
+    con.delete(where={"x": 0})
+    _show("insert, after every second document is deleted", usual, _mean_ms(insert))
     con.maintain()
     _show("  and after maintenance", usual, _mean_ms(insert))
 

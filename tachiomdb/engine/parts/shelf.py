@@ -15,7 +15,8 @@ from tachiomdb.kernels.spaces import none_missing
 from tachiomdb.storage.copies import header_alone
 from tachiomdb.storage.manifest import Head, SlabInfo
 from tachiomdb.storage.parts import Chunks
-from tachiomdb.storage.transaction import Transaction, address_of
+from tachiomdb.storage.readahead import address_of
+from tachiomdb.storage.transaction import Transaction
 
 _CODES_ALONE = {"int8": header_alone(CODES_AS_INT8), "float16": header_alone(CODES_AS_FLOAT16)}
 _NOTHING = paged(np.empty(0))

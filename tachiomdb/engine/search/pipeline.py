@@ -63,8 +63,8 @@ def _search(
     else:
         best = _best_of_groups(snapshot, scorer, allowed, request.group_by, request)
     scorer.close()
-    for row, score in best:
-        document_id, _, text, metadata = records.read_fields(snapshot.txn, row)
+    found = records.read_fields(snapshot.txn, [row for row, _ in best])
+    for (_, score), (document_id, _, text, metadata) in zip(best, found, strict=True):
         hits.append(Hit._make((document_id, score, text, metadata, score / len(vectors))))
     watch.lap("fetch", len(hits))
     return hits
