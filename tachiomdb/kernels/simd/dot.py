@@ -89,7 +89,7 @@ else:
 # VNNI multiplies bytes with their offset still on, and a block's starting sums take it off again.
 # Every target makes the same blocks, so that kernels compiled for different ones can be mixed.
 _OFFSET_STAYS_ON = int(_multiply is _vnni)
-_TWO_AT_A_TIME = _multiply is _sdot  # the sums of four vectors would fill all of Arm's registers
+_TWO_AT_A_TIME = _REGISTER < 16  # narrower registers cannot hold the sums of four vectors
 
 
 @intrinsic
