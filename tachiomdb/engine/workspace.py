@@ -1,7 +1,5 @@
 """Working memory for searches, reused because fresh pages cost more than a search does."""
 
-from contextlib import suppress
-
 from tachiomdb.index.workers import available_cores
 from tachiomdb.kernels.layout import LANES, empty_query
 from tachiomdb.kernels.spaces import Capacity, DecodeSpace, Scratch, empty_decoding, empty_scratch
@@ -39,9 +37,11 @@ class Workspaces:
     def take(self, blocks: int, width: int) -> Workspace:
         for workspace in self._idle[::-1]:
             if workspace.shape == (blocks, width):
-                with suppress(ValueError):  # another thread took it first
+                try:
                     self._idle.remove(workspace)
-                    return workspace
+                except ValueError:  # another thread took it first
+                    continue
+                return workspace
         return Workspace(blocks, width)
 
     def give_back(self, workspace: Workspace) -> None:

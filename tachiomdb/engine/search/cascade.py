@@ -72,15 +72,14 @@ class Cascade:
             if sifted < self._k or (status != DONE and stages.may_scan):
                 return None
             refined, listed = self._refine(sifted)
-            deeper = tuning.deepened(self._dials, listed)
-            is_last = status != DONE or not stages.adapts or not (deeper or stages.may_scan)
+            is_last = status != DONE or not stages.adapts
             if is_last or not tuning.is_doubtful(self._dials, sifted, refined):
                 scored = self._rescore(listed)
                 if is_last or len(scored[0]) < listed:
                     return scored
             # A stage could rule out none of its documents, so the one before it stopped too soon.
-            if deeper is None:
-                return None
+            if (deeper := tuning.deepened(self._dials, listed)) is None:
+                return None if stages.may_scan else self._rescore(listed)
             self._dials = deeper
             if deeper.fewest > sifted:
                 status, sifted = self._sift()

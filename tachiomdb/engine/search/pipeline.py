@@ -57,15 +57,17 @@ def _best_of_groups(
 def _search(
     snapshot: Snapshot, vectors: np.ndarray, allowed: np.ndarray, request: Request, watch: Stopwatch
 ) -> list[Hit]:
-    scorer, hits = Scorer(snapshot, vectors, watch), []
+    scorer = Scorer(snapshot, vectors, watch)
     if request.group_by is None:
         best = best_rows(scorer, allowed, request.k, request.method)
     else:
         best = _best_of_groups(snapshot, scorer, allowed, request.group_by, request)
     scorer.close()
     found = records.read_fields(snapshot.txn, [row for row, _ in best])
-    for (_, score), (document_id, _, text, metadata) in zip(best, found, strict=True):
-        hits.append(Hit._make((document_id, score, text, metadata, score / len(vectors))))
+    hits = [
+        Hit._make((document_id, score, text, metadata, score / len(vectors)))
+        for (_, score), (document_id, _, text, metadata) in zip(best, found, strict=True)
+    ]
     watch.lap("fetch", len(hits))
     return hits
 

@@ -52,6 +52,9 @@ class Tuning(NamedTuple):
     reach_by_query: float = 0.35  # an exponent: a short query makes a wrong skip count for more
     sift_reach: float = 0.5  # of that
 
+    # So many more than the hits are always refined and rescored, to learn the errors from.
+    spare_refined: int = 6
+    spare_rescored: int = 2
     refine_deviations: float = 4  # sifting's errors have long tails
     # If refining cannot stop before this share of the sifted, sifting has stopped too soon.
     doubtful_share: float = 0.8
@@ -150,13 +153,19 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         spared=depth // TUNING.smallest_depth - 1,  # a long top's last few hits matter little
         alpha=-1.0 if settings.alpha is None else float(settings.alpha),
         sift_reach=reach * TUNING.sift_reach,
-        warm_up=fixed or depth + int(6 * root),
+        warm_up=fixed or depth + int(TUNING.spare_refined * root),
         deviations=TUNING.refine_deviations * root,
         reach=reach,
     )
     adapts = not fixed and settings.alpha is None
     may_scan = adapts and not settings.k_centroids and shape.documents <= affordable
-    return Stages(dials, adapts, may_scan, depth + int(2 * root), TUNING.rescore_deviations * root)
+    return Stages(
+        dials,
+        adapts,
+        may_scan,
+        depth + int(TUNING.spare_rescored * root),
+        TUNING.rescore_deviations * root,
+    )
 
 
 def watching_for_skew(dials: Dials, fair_share: float) -> Dials:
