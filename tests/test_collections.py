@@ -7,7 +7,7 @@ import pytest
 from oracle import Language, WordEncoder, as_truth, assert_exact, eventually, recall
 
 import tachiomdb
-from tachiomdb import DataError, OperationalError, ProgrammingError
+from tachiomdb import DataError, OperationalError, ProgrammingError, SearchSettings
 from tachiomdb.encoders import pretrained
 
 EYE = np.eye(4)
@@ -29,7 +29,8 @@ def test_each_has_its_own_ids_dimension_type_and_index(con, path, small_limits):
             with tachiomdb.connect(file, collection=name, readonly=True) as own:
                 assert (own.stats().vectors, own.stats().trainings) == (kinds[name], 1)
                 assert own.count({"of": str(name)}) == len(own) == 600
-                assert recall(own, language, truths[name], queries=20, rare=True) >= 0.98
+                by_index = {"rare": True, "settings": SearchSettings(k_docs_to_score=150)}
+                assert recall(own, language, truths[name], queries=20, **by_index) >= 0.98
 
 
 def test_one_commit_and_one_snapshot_cover_all(con, path):

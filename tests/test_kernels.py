@@ -431,3 +431,14 @@ def test_chunks_without_an_address_are_asked_for_and_never_read(searched, name):
         assert not table[asked].any()
         table[asked] = addresses[asked]
     assert searched.rows == expected and table.any()
+
+
+@pytest.mark.parametrize(("width", "tokens"), [(12, 32)])
+@pytest.mark.parametrize("left", [0, 1])
+def test_documents_whose_slab_has_gone_are_no_candidates(searched, left):
+    searched.index = searched.index._replace(slabs=searched.index.slabs[left : left + 1])
+    searched.run()
+    held = {document.row for document in searched.segments[left].documents}
+    assert (
+        set(searched.rows) == held & {searched.documents[n].row for n in searched.credits} != set()
+    )

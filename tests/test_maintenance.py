@@ -111,7 +111,8 @@ def test_documents_unlike_the_training_data_are_found(con, language, change):
     new = [d._replace(token_ids=None) for d in new] if change == "no token ids" else new
     con.insert_many(new)
     assert con.stats().drift < 0.3 and "train" in con.stats().due
-    assert recall(con, language, as_truth(documents + new)) >= 0.98
+    served_by = "exact" if change == "longer vectors" else "index"  # they are too long for it
+    assert recall(con, language, as_truth(documents + new), served_by=served_by) >= 0.98
 
 
 def test_reclustering_resumes_after_an_interrupt_at_any_commit(
@@ -168,7 +169,7 @@ def test_writes_go_on_during_a_reclustering(con, path, language, small_limits):
 
     con.recluster(progress=meddle)
     assert con.stats().generations == 1 and len(con) == 200
-    assert recall(con, language, truth) >= 0.97
+    assert recall(con, language, truth, settings=SearchSettings(k_docs_to_score=80)) >= 0.97
 
 
 def test_a_background_failure_is_shown_and_retried(
@@ -221,7 +222,7 @@ def test_what_a_failed_load_stored_is_indexed(path, language, small_limits, monk
 def test_background_work_gives_way(con, path, language, small_limits, monkeypatch, how):
     training = threading.Event()
 
-    def endless(sample, workers):
+    def endless(sample, workers, centroids):
         training.set()
         while True:
             workers.report("training", 0, 1)

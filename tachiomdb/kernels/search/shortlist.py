@@ -8,18 +8,13 @@ import numpy as np
 from tachiomdb.kernels.arrays import U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import DONE, FUTILE, LOW_HALF, NARROW, SKEWED, Dials, Index, Query
-from tachiomdb.kernels.search.candidates import (
-    MAX_CREDIT,
-    add_topics,
-    credit_floor,
-    fill_topic_table,
-    take_band,
-)
+from tachiomdb.kernels.search.candidates import fill_topic_table, hand_out, is_skewed, new_queue
 from tachiomdb.kernels.search.refine import estimate_batch, fill_tables, scale_of
 from tachiomdb.kernels.simd.lanes import int64
-from tachiomdb.kernels.simd.memory import natural, prefetch, prefetch_span
+from tachiomdb.kernels.simd.memory import natural, prefetch_span
 from tachiomdb.kernels.simd.ranking import (
     descending_key,
+    deviation,
     forget,
     heapify,
     observe,
@@ -29,34 +24,10 @@ from tachiomdb.kernels.simd.ranking import (
     upper_bound,
 )
 from tachiomdb.kernels.spaces import BATCH, Scratch
-from tachiomdb.kernels.stored.places import ask_for_codes, locate_document, row_of, slab_of
+from tachiomdb.kernels.stored.places import locate_document, row_of, slab_of
 
 _DOUBTLESS = 2.5  # times the confidence: enough to stop even where other signs advise against it
 _TIED = 0.5  # lane units
-
-
-@loop
-def _is_skewed(
-    index: Index, allowed: np.ndarray, reached: int, dials: Dials, scratch: Scratch
-) -> bool:
-    """Whether the filter, a bitmap uint8 [rows / 8], shuns the documents of the most credit."""
-    band = credit_floor(scratch.gather, reached, dials.skew_sample), int64(MAX_CREDIT + 1)
-    if band[0] == 0:
-        return False
-    return (
-        take_band(index, allowed, band, reached, scratch.shortlist.waiting, scratch)
-        < dials.skew_least
-    )
-
-
-@loop
-def _ask_for_candidates(index: Index, candidates: np.ndarray, missing: np.ndarray) -> None:
-    for i in range(len(candidates)):
-        slab = slab_of(index.slabs, candidates[i] & LOW_HALF)
-        prefetch(slab.places + 16 * ((candidates[i] & LOW_HALF) - slab.first_document))
-    for i in range(len(candidates)):
-        document = candidates[i] & LOW_HALF
-        ask_for_codes(slab_of(index.slabs, document), document, missing)
 
 
 @loop
@@ -74,14 +45,19 @@ def _emptied(heap: np.ndarray) -> np.ndarray:
 
 
 @loop
-def _alpha_cut(candidates: np.ndarray, dials: Dials) -> int:
-    """How many of candidates int64 [*] the paper's pruning leaves."""
-    count = len(candidates)
-    if dials.alpha >= 0 and count > dials.depth:
-        least = -(candidates[dials.depth - 1] >> 32) * (1 - dials.alpha)
-        while -(candidates[count - 1] >> 32) < least:
-            count -= 1
-    return count
+def _is_pruned(candidates: np.ndarray, position: int, dials: Dials) -> bool:
+    """By the paper's rule: one of candidates int64 [*] is too far below the k-th."""
+    if dials.alpha < 0 or position < dials.depth:
+        return False
+    return -(candidates[position] >> 32) < -(candidates[dials.depth - 1] >> 32) * (1 - dials.alpha)
+
+
+@inline
+def _is_far_above(
+    top: float, centre: float, later: tuple[float, float, float], deviations: float
+) -> bool:
+    """By that many standard deviations of the later estimates."""
+    return top + _TIED >= centre + deviations * deviation(later)
 
 
 @loop
@@ -99,51 +75,37 @@ def sift(
     The later half of those sifted stands for the rest, which are no better. It is enough once the
     top is far above that half's estimates, and has not changed for a while.
     """
-    if dials.skew_sample and _is_skewed(index, allowed, reached, dials, scratch):
+    if dials.skew_sample and is_skewed(index, allowed, reached, dials, scratch):
         return int64(SKEWED), int64(0)
     fill_tables(index, query, scratch)
     fill_topic_table(index, query, unit, scratch)
     scale, space = scale_of(index, query, unit, dials.sift_reach), scratch.shortlist
     candidates, heap, later = space.candidates, _emptied(space.heap[: dials.depth]), (0.0, 0.0, 0.0)
-    wanted, ceiling, most = dials.first_band, int64(MAX_CREDIT + 1), dials.most
-    position = changed = changes = count = waiting = 0
-    while position < most:
-        if position >= dials.fewest:
-            confidence = dials.confidence * (
-                1 if position >= changed * dials.patience else _DOUBTLESS
+    queue, doubtless = new_queue(dials), _DOUBTLESS * dials.confidence
+    position = changed = changes = 0
+    while position < dials.most:
+        may_stop, has_settled = position >= dials.fewest, position >= changed * dials.patience
+        if may_stop and _is_far_above(
+            heap[0], later[1], later, dials.confidence if has_settled else doubtless
+        ):
+            break
+        if position >= dials.futile:
+            return int64(FUTILE), int64(position)
+        if queue.handed < position + 2 * BATCH:
+            queue = hand_out(index, allowed, reached, dials, queue, scratch)
+        if scratch.missing[0]:
+            break
+        if position == queue.handed:
+            enough = may_stop and _is_far_above(
+                heap[0], scratch.gather.unreached[0], later, doubtless
             )
-            if heap[0] + _TIED >= upper_bound(later, confidence):
-                break
-            if position >= dials.futile:
-                return int64(FUTILE), int64(position)
-        if count < position + 2 * BATCH:
-            # A good many at once, since their codes may have to come from the disk.
-            first, goal = count, min(max(count + count // 2, dials.fewest + 2 * BATCH), most)
-            while ceiling > 0 and count + waiting < goal * dials.band:
-                floor, new = credit_floor(scratch.gather, reached, wanted), space.waiting[waiting:]
-                added = take_band(index, allowed, (floor, ceiling), reached, new, scratch)
-                add_topics(new[:added], scratch.gather)
-                waiting, ceiling, wanted = waiting + added, floor, 2 * wanted
-                heapify(space.waiting[:waiting])
-            while count < goal and waiting:
-                candidates[count] = pop_lowest(space.waiting[:waiting])
-                count, waiting = count + 1, waiting - 1
-            left = _alpha_cut(candidates[:count], dials)
-            most = min(most, left) if left < count else most
-            if not scratch.missing[0]:
-                _ask_for_candidates(index, candidates[first:count], scratch.missing)
-            if scratch.missing[0]:
-                break
-        end = min(position + BATCH, count, most)
-        if end <= position:
-            beyond_doubt = upper_bound(later, _DOUBTLESS * dials.confidence) - upper_bound(
-                later, 0.0
-            )
-            enough = (
-                position >= dials.fewest and heap[0] >= scratch.gather.unreached[0] + beyond_doubt
-            )
-            return int64(DONE if end == most or enough else NARROW), int64(position)
-        _read_ahead(index, candidates[end if position else 0 : min(end + BATCH, count)])
+            return int64(DONE if enough else NARROW), int64(position)
+        end = position
+        while end < min(position + BATCH, queue.handed) and not _is_pruned(candidates, end, dials):
+            end += 1
+        if end == position:
+            break
+        _read_ahead(index, candidates[end if position else 0 : min(end + BATCH, queue.handed)])
         estimate_batch(index, query, candidates[position:end], True, scale, scratch)
         for i in range(end - position):
             space.sifted[natural(position)] = estimate = scratch.refine.estimates[i]

@@ -91,6 +91,11 @@ def forget(seen: tuple[float, float, float], value: float) -> tuple[float, float
 
 
 @inline
+def deviation(seen: tuple[float, float, float]) -> float:
+    count, _, squares = seen
+    return np.sqrt(max(squares, 0.0) / max(count - 1, 1.0))
+
+
+@inline
 def upper_bound(seen: tuple[float, float, float], deviations: float) -> float:
-    count, mean, squares = seen
-    return mean + deviations * np.sqrt(max(squares, 0.0) / max(count - 1, 1.0))
+    return seen[1] + deviations * deviation(seen)
