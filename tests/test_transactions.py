@@ -16,7 +16,7 @@ from tachiomdb import (
     ProgrammingError,
 )
 from tachiomdb.engine.parts.slab import SlabWriter
-from tachiomdb.engine.search import semantic
+from tachiomdb.engine.search import scoring
 from tachiomdb.storage import fields
 
 EYE = np.eye(4, dtype=np.float32)
@@ -84,7 +84,7 @@ def test_an_interrupt_in_a_call_rolls_the_transaction_back(con, other, monkeypat
     con.begin()
     con.insert("a", EYE)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fields, "add_entries", raising(KeyboardInterrupt))
+        patch.setattr(fields, "change_entries", raising(KeyboardInterrupt))
         con.insert("b", EYE)
     other.insert("unblocked", EYE)
     for call in (lambda: con.insert("c", EYE), con.commit):
@@ -194,9 +194,9 @@ def test_a_signal_handler_may_close_during_a_search(con, language, monkeypatch, 
         return score_copies(*args)
 
     con.insert_many(language.documents(20, tokens=200))
-    query, score_copies, found = language.query(), semantic.score_copies, None
+    query, score_copies, found = language.query(), scoring.score_copies, None
     expected = con.search(query).fetchall()
-    monkeypatch.setattr(semantic, "score_copies", score_after_handler)
+    monkeypatch.setattr(scoring, "score_copies", score_after_handler)
     with suppress(ClosedError), getattr(con, block)():
         found = con.search_many([query])
     assert found == [expected]
