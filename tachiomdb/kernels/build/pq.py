@@ -139,3 +139,18 @@ def sum_residuals(
                 )
             own = sums[document, subspace * WORD :]
             own[0], own[1], own[2], own[3] = a, b, c, d
+
+
+@inline
+def sum_at_codes(table: np.ndarray, codes: np.ndarray) -> np.float32:
+    """The sum of table float32 [subspaces, 256] at codes uint8 [subspaces]."""
+    a = b = np.float32(0)
+    subspace = 0
+    while subspace + 4 <= len(table):  # by hand, or the compiler would use slow vector gathers
+        rows, four = table[natural(subspace) :], codes[natural(subspace) :]
+        a += rows[0, four[0]] + rows[1, four[1]]
+        b += rows[2, four[2]] + rows[3, four[3]]
+        subspace += 4
+    for rest in range(subspace, len(table)):
+        a += table[rest, codes[rest]]
+    return a + b

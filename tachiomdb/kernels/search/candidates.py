@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.kernels.build.pq import subspace_of
+from tachiomdb.kernels.build.pq import subspace_of, sum_at_codes
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import CODES, LANES, LOW_HALF, WORD, Dials, Index, Query
 from tachiomdb.kernels.simd.lanes import above, count_bits, int64, load, lowest_bit, total
@@ -117,17 +117,9 @@ def _add_topics(candidates: np.ndarray, space: GatherSpace) -> None:
     table = space.topic_table
     for i in range(len(candidates)):
         if space.topics[i]:
-            topic, even, odd = (
-                view(space.topics[i], len(table) + 1, np.uint8),
-                np.float32(0),
-                np.float32(0),
-            )
-            for pair in range(len(table) // 2):
-                even += table[2 * pair, topic[2 * pair]]
-                odd += table[2 * pair + 1, topic[2 * pair + 1]]
-            if len(table) % 2:
-                even += table[len(table) - 1, topic[len(table) - 1]]
-            candidates[i] -= int64((even + odd) * np.float32(topic[len(table)])) << 32
+            topic = view(space.topics[i], len(table) + 1, np.uint8)
+            score = sum_at_codes(table, topic) * np.float32(topic[len(table)])
+            candidates[i] -= int64(score) << 32
 
 
 @loop

@@ -88,6 +88,8 @@ def topic_of(slab: Any, document: int, subspaces: int, missing: np.ndarray) -> i
 def centroid_in(place: Place, tag: int, trained: int) -> int:
     """The number of a tag's centroid, among the trained ones and then the whole side table."""
     centroid = tag >> LENGTH_BITS
+    if place.first_side == 0:  # as is usual, for which the compiler then makes a shorter loop
+        return centroid
     return centroid + (place.first_side if centroid >= trained else 0)
 
 
