@@ -249,7 +249,7 @@ class Searched:
         everything = SearchSettings(k_centroids=8, k_docs_to_score=1000)
         shape = Shape(*self.vectors.shape, 75, 1.0, 10, 500, 0.0, True)
         dials = choose_stages(10, 1.0, everything, shape).dials
-        dials = dials._replace(**{"reach": 1e3, "sift_reach": 1e3, "sample": 5} | changes)
+        dials = dials._replace(**{"reach": 1e3, "sample": 5} | changes)
         index, query, scratch = self.index, self.query, self.scratch
         self.unit, _ = choose_probes(index, query, dials, scratch)
         if not scratch.missing[0]:
@@ -362,16 +362,24 @@ def test_candidates_are_ranked_by_credit_and_topic(searched):
 
 @widths
 @lengths
-def test_sifting_is_maxsim_of_the_promising_tokens_and_the_topic(searched):
+def test_sifting_is_maxsim_of_the_best_promising_tokens_and_the_topic(searched):
     searched.run()
     promising, floors = searched.beats("bars"), searched.lanes("floors")
     for candidate, sifted in zip(
         searched.candidates, searched.scratch.shortlist.sifted, strict=False
     ):
         document = searched.documents[candidate & LOW_HALF]
-        own = np.where(promising[document.centroids], searched.token_scores(document), -np.inf)
-        expected = np.maximum(own.max(axis=0), floors + searched.topic(document)).sum()
-        assert abs(sifted / searched.unit - expected) <= searched.slack
+        full, coarse = searched.token_scores(document), searched.scores[document.centroids]
+        best = (coarse == coarse.max(axis=0)) & (
+            coarse > searched.lanes("bars") + 1 / searched.unit
+        )
+        least, most = (
+            np.maximum(
+                np.where(counted, full, -np.inf).max(axis=0), floors + searched.topic(document)
+            ).sum()
+            for counted in (best, promising[document.centroids])
+        )
+        assert least - searched.slack <= sifted / searched.unit <= most + searched.slack
 
 
 @widths

@@ -33,7 +33,7 @@ def dials(*args, **options):
 
 
 def test_the_default_for_passages():
-    assert (dials().probes, dials().beam, dials().fewest, dials().futile) == (36, 18, 24, 33_333)
+    assert (dials().probes, dials().beam, dials().fewest, dials().futile) == (36, 18, 24, 41_943)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,11 @@ def test_more_effort_turns_every_dial_up(dial):
 @pytest.mark.parametrize("change", [{"centroids": 10**6}, {"stand_ins": 1.0}, {"query_tokens": 99}])
 def test_more_probes_where_each_says_less(change):
     assert dials(shape=PASSAGES._replace(**change)).probes > dials().probes
+
+
+def test_more_confidence_is_needed_where_more_documents_are_left_unseen():
+    small, large = (dials(shape=PASSAGES._replace(documents=n)) for n in (10**4, 10**7))
+    assert small.confidence < dials().confidence < large.confidence
 
 
 def test_a_large_collection_is_never_scored_whole_for_want_of_a_good_order():

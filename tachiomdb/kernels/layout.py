@@ -237,11 +237,10 @@ class Dials(NamedTuple):
     patience: float  # but not before this many times further on than the top last changed
     spared: int  # so many of the top's last changes do not count for that
     alpha: float  # the paper's pruning of weak candidates; negative for none
-    sift_reach: float  # how much of a residual's length may point along a query token
 
     warm_up: int  # candidates refined in any case, to learn how far that moves an estimate
     deviations: float  # how far off a sifted estimate may be before refining stops
-    reach: float  # like `sift_reach`
+    reach: float  # how much of a residual's length may point along a query token
 
     skew_sample: int = 0  # a filter is tried on so many of gather's best, if any
     skew_least: int = 0  # and shuns them if it lets fewer than this through

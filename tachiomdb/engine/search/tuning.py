@@ -41,6 +41,8 @@ class Tuning(NamedTuple):
     candidates_per_hit: float = 2.4  # are sifted at least, so that their later half says something
     confidence: float = 3.8  # in standard deviations
     confidence_by_effort: float = 1.1  # times its logarithm
+    usual_documents: int = 100_000
+    confidence_by_documents: float = 0.12  # likewise, since more of them are left unseen
     confidence_by_depth: float = 0.3  # likewise, since one of many hits matters less
     # Sifting goes on for as long again as it took the top to settle, and longer with more effort.
     patience_by_effort: float = 0.75  # an exponent
@@ -50,7 +52,6 @@ class Tuning(NamedTuple):
     reach: float = 0.125
     reach_by_width: float = 0.8  # an exponent
     reach_by_query: float = 0.35  # an exponent: a short query makes a wrong skip count for more
-    sift_reach: float = 0.5  # of that
 
     # So many more than the hits are always refined and rescored, to learn the errors from.
     spare_refined: int = 6
@@ -114,7 +115,7 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
     deeper = depth / TUNING.smallest_depth
     # Under a long query, scores lie closer together and weaker matches decide the order.
     longer = max(1, shape.query_tokens / LANES)
-    finer = max(1, shape.centroids / TUNING.usual_centroids) ** TUNING.probes_by_centroids
+    finer = max(shape.centroids / TUNING.usual_centroids, 1 / 4) ** TUNING.probes_by_centroids
     probes = ceil(TUNING.probes * root * deeper**TUNING.probes_by_depth * sqrt(longer) * finer)
     probes = min(settings.k_centroids or probes, MAX_BEAM)
     # Few tokens share fewer visits, and a wider walk then costs no more.
@@ -128,6 +129,10 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
     affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
     wider = root * sqrt(deeper) / shape.share  # how many more documents gather has to offer
     confidence = TUNING.confidence + TUNING.confidence_by_effort * log(effort)
+    larger = max(shape.documents / TUNING.usual_documents, 1 / 10)
+    confidence += TUNING.confidence_by_documents * log(larger) - TUNING.confidence_by_depth * log(
+        deeper
+    )
     patience = max(1, TUNING.patient_query / shape.query_tokens)
     reach, (few, many) = _reach(shorter, shape.width) * root, TUNING.sample_documents
     dials = Dials(
@@ -148,11 +153,10 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         fewest=fewest,
         most=fixed or _UNLIMITED,
         futile=max(fewest, min(int(TUNING.futile_share * shape.documents), affordable)),
-        confidence=confidence - TUNING.confidence_by_depth * log(deeper),
+        confidence=confidence,
         patience=1 + patience * effort**TUNING.patience_by_effort,
         spared=depth // TUNING.smallest_depth - 1,  # a long top's last few hits matter little
         alpha=-1.0 if settings.alpha is None else float(settings.alpha),
-        sift_reach=reach * TUNING.sift_reach,
         warm_up=fixed or depth + int(TUNING.spare_refined * root),
         deviations=TUNING.refine_deviations * root,
         reach=reach,

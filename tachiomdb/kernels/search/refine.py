@@ -1,7 +1,8 @@
 """Estimating documents' MaxSim from their centroids and PQ-coded residuals.
 
 *Sifting* looks only at the tokens whose centroids the walk has found promising. *Refining* scores
-every token's centroid. Either then adds the residuals of the tokens that are in contention.
+every token's centroid. Either then adds the residuals of the tokens that are in contention, which
+for sifting are only those with the best centroid in some lane.
 """
 
 from typing import NamedTuple

@@ -79,7 +79,7 @@ def sift(
         return int64(SKEWED), int64(0)
     fill_tables(index, query, scratch)
     fill_topic_table(index, query, unit, scratch)
-    scale, space = scale_of(index, query, unit, dials.sift_reach), scratch.shortlist
+    scale, space = scale_of(index, query, unit, 0.0), scratch.shortlist
     candidates, heap, later = space.candidates, _emptied(space.heap[: dials.depth]), (0.0, 0.0, 0.0)
     queue, doubtless = new_queue(dials), _DOUBTLESS * dials.confidence
     position = changed = changes = 0
