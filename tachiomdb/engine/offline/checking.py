@@ -128,6 +128,8 @@ class _Check:
         _require(
             sizes == (info.documents, info.tokens, info.side_centroids), f"{what} is misshapen"
         )
+        topics = slab.topics.paged.length if slab.topics else info.documents
+        _require(topics == info.documents, f"{what} lacks a document's topic")
         in_order = (np.diff(slab.rows, append=info.end_row) > 0).all()
         _require(in_order, f"{what} holds rows outside its range")
         rows = self._rows[span]
