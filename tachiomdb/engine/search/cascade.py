@@ -41,15 +41,9 @@ class Cascade:
         )
         share, centroids = max(among.documents, 1) / plan.documents, plan.index.centroids.vectors
         scan = centroids.length * centroids.stride <= limits.SCAN_VALUES
-        shape = tuning.Shape(
-            *scorer.vectors.shape,
-            among.documents,
-            share,
-            plan.mean_length,
-            centroids.length,
-            plan.stand_ins,
-            scan,
-        )
+        tokens, width = scorer.vectors.shape
+        sizes = among.documents, share, plan.mean_length, centroids.length
+        shape = tuning.Shape(tokens, width, *sizes, plan.stand_ins, scan)
         self._stages = tuning.choose_stages(k, method.effort, method.settings, shape)
         self._dials = self._stages.dials
         self._scratch = scorer.workspace.scratch(plan.capacity)
@@ -69,21 +63,31 @@ class Cascade:
             if status == NARROW and self._widen(sifted):
                 status, sifted = self._sift()
                 continue
-            if sifted < self._k or (status != DONE and stages.may_scan):
+            if sifted < self._k:
                 return None
+            if not stages.adapts or (status == NARROW and self._method.settings.k_centroids):
+                return self._rescore(self._refine(sifted)[1])
+            if status != DONE:
+                return self._give_up(sifted)
             refined, listed = self._refine(sifted)
-            is_last = status != DONE or not stages.adapts
-            if is_last or not tuning.is_doubtful(self._dials, sifted, refined):
+            if not tuning.is_doubtful(self._dials, sifted, refined):
                 scored = self._rescore(listed)
-                if is_last or len(scored[0]) < listed:
+                if len(scored[0]) < listed:
                     return scored
             # A stage could rule out none of its documents, so the one before it stopped too soon.
             if (deeper := tuning.deepened(self._dials, listed)) is None:
-                return None if stages.may_scan else self._rescore(listed)
+                return self._give_up(sifted)
             self._dials = deeper
             if deeper.fewest > sifted:
                 status, sifted = self._sift()
         return self._search_weak_matches()
+
+    def _give_up(self, sifted: int) -> Scored | None:
+        """Gather has said too little. Where scoring all takes too long, score all that it gave."""
+        if self._stages.may_scan:
+            return None
+        self._dials = tuning.sparing_nothing(self._dials, sifted)
+        return self._rescore(self._refine(sifted)[1])
 
     def _gather(self) -> None:
         index, scorer, dials, scratch = self._plan.index, self._scorer, self._dials, self._scratch

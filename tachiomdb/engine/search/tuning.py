@@ -63,7 +63,7 @@ class Tuning(NamedTuple):
     rescore_deviations: float = 3  # PQ's are about normal, so this misses one document in 700
 
     # Sifting gives up after this share of the documents, and they are all scored instead. In a
-    # collection of more tokens than this, it ends after that many, with the best that it has found.
+    # collection of more tokens than this, it ends after that many, and only those are scored.
     futile_share: float = 0.6
     most_tokens: int = 1 << 22
     # Scoring them all decodes only those that their codes leave in contention, by a wide margin.
@@ -200,3 +200,8 @@ def deepened(dials: Dials, shortlisted: int) -> Dials | None:
     if (fewest := TUNING.deepening * shortlisted) > dials.futile:
         return None
     return dials._replace(fewest=max(fewest, dials.fewest), warm_up=shortlisted)
+
+
+def sparing_nothing(dials: Dials, sifted: int) -> Dials:
+    """Dials that refine every token of every candidate."""
+    return dials._replace(warm_up=sifted, reach=float(_UNLIMITED))
