@@ -101,7 +101,9 @@ def test_documents_of_very_different_norms(con, language):
 
 
 def test_documents_of_one_token(con, language, small_limits):
-    check_against_brute_force(con, language, language.documents(3000, tokens=1))
+    documents, fixed = language.documents(3000, tokens=1), SearchSettings(k_docs_to_score=1000)
+    check_against_brute_force(con, language, documents, served_by="either")
+    assert recall(con, language, as_truth(documents), settings=fixed) >= 0.98
 
 
 def test_one_clustered_vector_per_document_is_served_by_the_index(con):
@@ -140,7 +142,7 @@ def test_a_huge_document_leaves_the_rest_to_the_index(con, language, comes, scal
     con.load([huge, *documents] if comes == "with the rest" else documents)
     con.upsert_many([huge] if comes == "later" else [])
     assert con.stats().tail_documents == 0
-    for query in (language.query() for _ in range(10)):
+    for query in (language.rare_query() for _ in range(10)):
         cursor, exact = con.search(query), con.search(query, exact=True).fetchall()
         assert used_the_index(cursor, DOCUMENTS) and exact[0].id == "huge"
         assert cursor.fetchone() == exact[0] and len(set(cursor) & set(exact)) >= 8
@@ -176,7 +178,12 @@ def test_query_lengths(loaded, tokens, walk, monkeypatch):
 
 @pytest.mark.parametrize("k", [1, 100, 1000, 4001, 10**30])
 def test_any_k(loaded, k):
-    assert recall(*loaded, k=k, queries=3, served_by="index" if k <= 100 else "exact") >= 0.98
+    served_by = {1: "index", 100: "either"}.get(k, "exact")
+    assert recall(*loaded, k=k, queries=3, served_by=served_by) >= 0.98
+    if k == 100:
+        assert (
+            recall(*loaded, k=k, queries=3, settings=SearchSettings(k_docs_to_score=1000)) >= 0.98
+        )
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])

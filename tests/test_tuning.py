@@ -44,7 +44,9 @@ def test_more_effort_turns_every_dial_up(dial):
     assert low < usual < high
 
 
-@pytest.mark.parametrize("change", [{"centroids": 10**6}, {"stand_ins": 1.0}, {"query_tokens": 99}])
+@pytest.mark.parametrize(
+    "change", [{"centroids": 10**6}, {"stand_ins": 1.0}, {"query_tokens": 99}, {"query_tokens": 8}]
+)
 def test_more_probes_where_each_says_less(change):
     assert dials(shape=PASSAGES._replace(**change)).probes > dials().probes
 

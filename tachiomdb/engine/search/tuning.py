@@ -17,6 +17,8 @@ class Tuning(NamedTuple):
     # The stopping rules learn their errors from the scores that they see, and need this many.
     smallest_depth: int = 10
     widening: int = 4  # times the work, when a stage turns out to have done too little
+    effort_by_query: float = 0.4  # an exponent: in a short query, residuals decide more
+    short_query: int = 4  # a shorter one gets no more effort than this
     stand_in_effort: float = 1  # more without token ids, since rare words then lack centroids
 
     probes: int = 36  # per query token, within the paper's 20 to 40
@@ -46,7 +48,6 @@ class Tuning(NamedTuple):
     confidence_by_depth: float = 0.3  # likewise, since one of many hits matters less
     # Sifting goes on for as long again as it took the top to settle, and longer with more effort.
     patience_by_effort: float = 0.75  # an exponent
-    patient_query: int = 4  # with fewer tokens, a top that has stopped changing may be mere luck
 
     # The share of a residual that points along a query token, which is larger in few dimensions.
     reach: float = 0.125
@@ -103,42 +104,54 @@ class Shape(NamedTuple):
     scan: bool  # whether it has so few centroids that all are scored
 
 
-def _reach(shorter: float, width: int) -> float:
-    by_query = TUNING.reach * shorter**TUNING.reach_by_query
-    return max(by_query, 2 * (WORD / width) ** TUNING.reach_by_width)
+def _needed_effort(effort: float, shape: Shape) -> float:
+    shorter = (LANES / max(shape.query_tokens, TUNING.short_query)) ** TUNING.effort_by_query
+    return effort * max(shorter, 1 + TUNING.stand_in_effort * shape.stand_ins)
+
+
+def _probes_and_beam(
+    effort: float, deeper: float, settings: SearchSettings, shape: Shape
+) -> tuple[int, int]:
+    finer = max(shape.centroids / TUNING.usual_centroids, 1 / 4) ** TUNING.probes_by_centroids
+    # Under a long query, scores lie closer together and weaker matches decide the order.
+    longer = max(1, shape.query_tokens / LANES)
+    probes = ceil(TUNING.probes * sqrt(effort * longer) * deeper**TUNING.probes_by_depth * finer)
+    probes = min(settings.k_centroids or probes, MAX_BEAM)
+    # Few tokens share fewer visits, and a wider walk then costs no more.
+    shorter = LANES / min(shape.query_tokens, LANES)
+    beam = min(
+        settings.ef_search or ceil(probes / TUNING.probes_per_beam * sqrt(shorter)), MAX_BEAM
+    )
+    return probes if settings.k_centroids or settings.ef_search else max(probes, beam), beam
+
+
+def _confidence(effort: float, deeper: float, shape: Shape) -> float:
+    larger = max(shape.documents / TUNING.usual_documents, 1 / 100)
+    more = TUNING.confidence_by_effort * log(effort) + TUNING.confidence_by_documents * log(larger)
+    return TUNING.confidence + more - TUNING.confidence_by_depth * log(deeper)
+
+
+def _reach(shape: Shape) -> float:
+    by_query = TUNING.reach * max(1, LANES / shape.query_tokens) ** TUNING.reach_by_query
+    return max(by_query, 2 * (WORD / shape.width) ** TUNING.reach_by_width)
 
 
 @lru_cache(maxsize=256)
 def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape) -> Stages:
-    effort *= 1 + TUNING.stand_in_effort * shape.stand_ins
-    depth, root = max(k, TUNING.smallest_depth), sqrt(effort)
-    deeper = depth / TUNING.smallest_depth
-    # Under a long query, scores lie closer together and weaker matches decide the order.
-    longer = max(1, shape.query_tokens / LANES)
-    finer = max(shape.centroids / TUNING.usual_centroids, 1 / 4) ** TUNING.probes_by_centroids
-    probes = ceil(TUNING.probes * root * deeper**TUNING.probes_by_depth * sqrt(longer) * finer)
-    probes = min(settings.k_centroids or probes, MAX_BEAM)
-    # Few tokens share fewer visits, and a wider walk then costs no more.
-    shorter = LANES / min(shape.query_tokens, LANES)
-    beam = settings.ef_search or ceil(probes / TUNING.probes_per_beam * sqrt(shorter))
-    probes = (
-        probes if settings.k_centroids or settings.ef_search else min(max(probes, beam), MAX_BEAM)
-    )
+    affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
+    depth, effort = max(k, TUNING.smallest_depth), _needed_effort(effort, shape)
+    deeper, root = depth / TUNING.smallest_depth, sqrt(effort)
+    probes, beam = _probes_and_beam(effort, deeper, settings, shape)
     fixed = min(max(settings.k_docs_to_score, k), _UNLIMITED) if settings.k_docs_to_score else 0
     fewest = fixed or min(ceil(depth * TUNING.candidates_per_hit * max(1, effort)), _UNLIMITED)
-    affordable = int(TUNING.most_tokens * max(1, effort)) // shape.document_tokens
     wider = root * sqrt(deeper) / shape.share  # how many more documents gather has to offer
-    confidence = TUNING.confidence + TUNING.confidence_by_effort * log(effort)
-    larger = max(shape.documents / TUNING.usual_documents, 1 / 10)
-    confidence += TUNING.confidence_by_documents * log(larger) - TUNING.confidence_by_depth * log(
-        deeper
-    )
-    patience = max(1, TUNING.patient_query / shape.query_tokens)
-    reach, (few, many) = _reach(shorter, shape.width) * root, TUNING.sample_documents
+    # With very few tokens, a top that has stopped changing may be mere luck.
+    patience = max(1, TUNING.short_query / shape.query_tokens)
+    few, many = TUNING.sample_documents
     dials = Dials(
         scan=shape.scan,
         probes=probes,
-        beam=min(beam, MAX_BEAM),
+        beam=beam,
         sample=min(max(TUNING.sample_tokens // shape.document_tokens, few), many),
         plateau=1.0 if settings.k_centroids else TUNING.plateau,
         siblings=TUNING.siblings_per_probe * probes,
@@ -153,13 +166,13 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         fewest=fewest,
         most=fixed or _UNLIMITED,
         futile=max(fewest, min(int(TUNING.futile_share * shape.documents), affordable)),
-        confidence=confidence,
+        confidence=_confidence(effort, deeper, shape),
         patience=1 + patience * effort**TUNING.patience_by_effort,
         spared=depth // TUNING.smallest_depth - 1,  # a long top's last few hits matter little
         alpha=-1.0 if settings.alpha is None else float(settings.alpha),
         warm_up=fixed or depth + int(TUNING.spare_refined * root),
         deviations=TUNING.refine_deviations * root,
-        reach=reach,
+        reach=_reach(shape) * root,
     )
     adapts = not fixed and settings.alpha is None
     may_scan = adapts and not settings.k_centroids and shape.documents <= affordable
