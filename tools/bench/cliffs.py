@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from timeit import timeit
+from typing import Any
 
 import click
 import numpy as np
@@ -14,6 +15,7 @@ from measuring import one_core
 
 import tachiomdb
 from tachiomdb import Connection, Document
+from tachiomdb.types import StoredAs
 
 _DOCUMENTS, _ROUNDS = 50_000, 200
 _rng = np.random.default_rng(0)
@@ -21,7 +23,7 @@ _words = _rng.standard_normal((5000, 128), np.float32) / 11
 _ids = count()
 
 
-def _document(tokens: int, **fields: object) -> Document:
+def _document(tokens: int, **fields: Any) -> Document:
     token_ids = _rng.integers(len(_words), size=tokens)
     vectors = _words[token_ids] + _rng.standard_normal((tokens, 128), np.float32) / 30
     return Document(next(_ids), vectors, token_ids)._replace(**fields)
@@ -110,22 +112,28 @@ def _single_vectors(con: Connection, clusters: int) -> None:
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     queries, vectors = vectors[:_ROUNDS], vectors[_ROUNDS:]
     con.load(Document(number, vector[None]) for number, vector in enumerate(vectors))
-    ways = (
-        lambda query: np.argpartition(vectors @ query, -10)[-10:],
-        lambda query: [hit.id for hit in con.search(query[None])],
-    )
-    recall = np.mean([np.isin(*(way(query) for way in ways)) for query in queries])
-    numpy, ours = (
-        1e3 * timeit(lambda way=way: list(map(way, queries)), number=1) / _ROUNDS for way in ways
-    )
+
+    def timed(search: Callable[[np.ndarray], Any]) -> tuple[float, list[Any]]:
+        found = list(map(search, queries))
+        return 1e3 * timeit(lambda: list(map(search, queries)), number=1) / _ROUNDS, found
+
+    numpy, true = timed(lambda query: np.argpartition(vectors @ query, -10)[-10:])
+    ours, found = timed(lambda query: [hit.id for hit in con.search(query[None])])
+    recall = np.mean([np.isin(*pair) for pair in zip(true, found, strict=True)])
     _show(f"single vectors in {clusters} clusters, recall {recall:.3f}", numpy, ours)
 
 
 @click.command(help=__doc__)
 @click.option("--vectors", default="compact", show_default=True)
 @click.option("--single", is_flag=True, help="Instead, 150,000 single vectors against NumPy.")
-def main(vectors: str, single: bool) -> None:
-    cases = [_outsized, _lists, _long_values, _long_in, _mass_delete]
+def main(vectors: StoredAs, single: bool) -> None:
+    cases: list[Callable[[Connection], None]] = [
+        _outsized,
+        _lists,
+        _long_values,
+        _long_in,
+        _mass_delete,
+    ]
     if single:
         cases = [partial(_single_vectors, clusters=n) for n in (20, 100, 1000, 5000)]
     for case in cases:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Spliced(Sequence[Document]):
     def __iter__(self) -> Iterator[Document]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, number: int) -> Document:
+    def __getitem__(self, number: Any) -> Any:
         a, b, noise_from = self._picks[number]
         first, second = self._real[a], self._real[b]
         head, tail = slice(len(first.vectors) // 2), slice(len(second.vectors) // 2, None)
