@@ -74,6 +74,7 @@ class Cascade:
                 scored = self._rescore(listed)
                 if len(scored[0]) < listed:
                     return scored
+                listed *= 2  # rescoring starts over, so it should not have to do so often
             # A stage could rule out none of its documents, so the one before it stopped too soon.
             if (deeper := tuning.deepened(self._dials, listed)) is None:
                 return self._give_up(sifted)
