@@ -331,3 +331,14 @@ def test_a_scan_prepares_its_filter_once(con, monkeypatch):
     made = []
     monkeypatch.setattr(filters, "Wanted", lambda spans: made.append(1) or Wanted(spans))
     assert len(con.scan({"n": {"$in": range(100, 5000)}}).fetchall()) == 900 and made == [1]
+
+
+def test_a_row_that_lost_a_field_does_not_get_it_back_from_a_rolled_back_delete(con):
+    con.load(with_metadata(n, {"tag": "x" if n else "secret"}) for n in range(50))
+    assert con.count({"tag": "secret"}) == 1
+    con.update(0, metadata={})
+    con.begin()
+    con.delete(0)
+    assert con.count({"tag": "secret"}) == 0
+    con.rollback()
+    assert con.count({"tag": "secret"}) == 0

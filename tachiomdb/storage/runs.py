@@ -62,8 +62,6 @@ class _Sorted:
 
 
 class Run:
-    """What it says of rows that are not live means nothing."""
-
     def __init__(self, txn: Transaction, block: int, field: str, stamp: Stamp) -> None:
         self.stamp, self._block, self._field, code = stamp, block, field, fields.field_code(field)
         entries = fields.read_entries(txn, block, code, stamp)
@@ -77,9 +75,9 @@ class Run:
         """Whether trying its patches has by now cost as much as reading it again would."""
         return self._patches_tried > self.stamp.entries
 
-    def _terms(self, txn: Transaction, place: int) -> list[bytes] | None:
+    def _terms(self, txn: Transaction, place: int) -> list[bytes]:
         record = records.find_record(txn, self._block * BLOCK_ROWS + place)
-        return None if record is None else sorted(terms_of(record.metadata, self._field))
+        return [] if record is None else sorted(terms_of(record.metadata, self._field))
 
     def updated(self, txn: Transaction, stamp: Stamp) -> "Run":
         """The run as another state has it. Only changed rows are read, if its stamp names them."""
@@ -88,9 +86,7 @@ class Run:
             return Run(txn, self._block, self._field, stamp)
         run = copy(self)
         run.stamp, run._whole, run._patches = stamp, self._whole.copy(), self._patches.copy()
-        for place in changed:
-            if (terms := self._terms(txn, place)) is not None:
-                run._patches[place] = terms
+        run._patches.update({place: self._terms(txn, place) for place in changed})
         return run
 
     def _whole_terms(self, txn: Transaction, cut: bytes) -> _Sorted:
@@ -98,7 +94,7 @@ class Run:
             entries = [
                 term + place.to_bytes(2)
                 for place in self._entries.between(cut, cut + b"\xff").tolist()
-                for term in self._terms(txn, place) or ()
+                for term in self._terms(txn, place)
                 if term.startswith(cut)
             ]
             known = self._whole[cut] = _Sorted(b"", sorted(entries))
