@@ -9,6 +9,7 @@ from tachiomdb import ProgrammingError
 from tachiomdb.engine import limits
 from tachiomdb.engine.maintenance import policy
 from tachiomdb.engine.maintenance.policy import Task
+from tachiomdb.kernels.layout import DOCUMENT_BITS
 from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo
 
 TOKENS = 10  # in each document
@@ -161,3 +162,7 @@ def test_steady_sealing_keeps_few_segments_and_copies_each_row_few_times():
             segments = sorted([*others, segment(first, end)], key=lambda s: s.first_row)
         assert len(segments) <= limits.MERGE_SEGMENTS + math.log2(row + 1)
     assert 1 <= copies.max() <= math.log2(len(copies))
+
+
+def test_a_posting_can_number_a_full_segment_with_the_dead_rows_of_the_slabs_that_it_keeps():
+    assert limits.SEGMENT_DOCUMENTS / (1 - limits.DEAD_SHARE / 2) < 1 << DOCUMENT_BITS

@@ -7,7 +7,7 @@ SCAN_VALUES = 1 << 20  # centroids times width below which a scan beats the grap
 OUTSIZED = 4  # times the longest trained centroid: a document with a longer one is scored exactly
 
 SEAL_TOKENS = 3_000
-SEGMENT_DOCUMENTS = 1 << 20  # what a posting can number
+SEGMENT_DOCUMENTS = 900_000  # live ones; with an eighth more that are dead, a posting numbers them
 SEGMENT_TOKENS = 1 << 26  # merging one takes 12 bytes of memory for each
 MERGE_SEGMENTS = 4
 SLABS = 32  # to a collection, so that rewriting one takes little spare room in the file

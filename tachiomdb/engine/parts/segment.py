@@ -8,7 +8,7 @@ import numpy as np
 from tachiomdb.errors import OperationalError
 from tachiomdb.index import postings
 from tachiomdb.index.coding import MAX_CENTROIDS
-from tachiomdb.kernels.layout import LENGTH_BITS
+from tachiomdb.kernels.layout import DOCUMENT_BITS, LENGTH_BITS
 from tachiomdb.storage.manifest import SlabInfo
 from tachiomdb.storage.parts import PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
@@ -23,6 +23,7 @@ class Inverter:
 
     def append(self, tags: np.ndarray, lengths: np.ndarray) -> None:
         """The tags uint32 [tokens] of the slab's next documents, of lengths int [documents]."""
+        assert self._documents + len(lengths) <= 1 << DOCUMENT_BITS
         centroids = (tags >> LENGTH_BITS).astype(np.int64)
         if self.side_centroids:
             centroids[centroids >= self._trained] += self.side_centroids
