@@ -147,7 +147,7 @@ def test_a_huge_document_leaves_the_rest_to_the_index(con, language, comes, scal
         assert used_the_index(cursor, DOCUMENTS) and exact[0].id == "huge"
         assert cursor.fetchone() == exact[0] and len(set(cursor) & set(exact)) >= 8
     con.delete("huge")
-    assert recall(con, language, as_truth(documents)) >= 0.98
+    assert recall(con, language, as_truth(documents), rare=True) >= 0.98
 
 
 def test_several_full_segments(con, language, monkeypatch):

@@ -8,7 +8,7 @@ from tachiomdb.index.byte_vectors import Targets, squared_norms
 from tachiomdb.index.tac import Vocabulary
 from tachiomdb.kernels.compiled import nearest_by_walk
 from tachiomdb.kernels.layout import NO_TOKEN, Centroids, empty_query
-from tachiomdb.kernels.spaces import empty_walk
+from tachiomdb.kernels.spaces import empty_walk, none_missing
 
 _DIMENSIONS_PER_BEAM = 16  # a walk loses its way more easily in more of them
 _BEAMS = 6, 64  # at least, and at most
@@ -25,10 +25,11 @@ class Assigner:
 
     def _walk(self, vectors: np.ndarray) -> np.ndarray:
         """The nearest centroid int64 [n] that a walk meets, for vectors float32 [n, width]."""
-        own, labels = self.centroids, np.empty(len(vectors), np.int64)
+        own, labels, missing = self.centroids, np.empty(len(vectors), np.int64), none_missing()
         work, space = empty_query(1, vectors.shape[1]), empty_walk(1, own.vectors.length)
         beam = int(np.clip(vectors.shape[1] // _DIMENSIONS_PER_BEAM, *_BEAMS))
-        nearest_by_walk(self.walked, own.penalties, vectors, beam, work, space, labels)
+        nearest_by_walk(self.walked, own.penalties, vectors, beam, work, space, missing, labels)
+        assert not missing[0], "coding vectors needs the whole generation"
         return labels
 
     def assign(

@@ -9,9 +9,9 @@ from tachiomdb.index.assigning import Assigner
 from tachiomdb.index.byte_vectors import ByteVectors, mean_by_label, squared_norms
 from tachiomdb.index.pq import Codebook, normalise
 from tachiomdb.kernels.compiled import sum_residuals
-from tachiomdb.kernels.layout import LENGTH_BITS, NO_TOKEN
+from tachiomdb.kernels.layout import LENGTH_BITS, LENGTH_MASK, NO_TOKEN
 
-LENGTH_STEPS = (1 << LENGTH_BITS) - 1
+LENGTH_STEPS = LENGTH_MASK
 MAX_CENTROIDS = 1 << 32 - LENGTH_BITS
 
 

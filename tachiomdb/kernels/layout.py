@@ -21,6 +21,7 @@ WORD = 4  # dimensions in a word, and in a PQ subspace
 CODES = 256  # in each subspace
 ONE = 16000  # the largest possible score in an int16 lane, leaving room for rounding
 LENGTH_BITS = 8  # a token's tag is centroid << 8 | residual length
+LENGTH_MASK = (1 << LENGTH_BITS) - 1
 DOCUMENT_BITS = 20  # for a document's number within its segment
 MAX_BEAM = 1024
 LOW_HALF = 0xFFFFFFFF

@@ -112,8 +112,8 @@ class Cascade:
         return Cascade(self._scorer, self._plan, among, k, method).search()
 
     def _sift(self) -> tuple[int, int]:
-        among = self._plan.index, self._scorer.query, self._among.allowed, self._reached
-        status, sifted = self._run(sift, *among, self._dials, self._unit, self._scratch)
+        given = self._plan.index, self._scorer.query, self._among.allowed, self._reached
+        status, sifted = self._run(sift, *given, self._dials, self._unit, self._scratch)
         self._scorer.lap("refine", sifted)
         return status, sifted
 

@@ -17,7 +17,7 @@ from tachiomdb.kernels.layout import LANES, Rescoring
 _NO_ESTIMATES, _NO_ENTRY_POINTS = np.empty(0), np.empty(0, np.uint32)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted
 _SCREENED_TOKENS = 1000  # below this, decoding them all is faster than making the PQ tables
-_SCRATCH_BYTES = 2 << 30  # a query so long that it needs more is scored exactly
+_SCRATCH_BYTES = 4 << 30  # of address space: a query so long that it needs more is scored exactly
 
 Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
 
@@ -58,7 +58,7 @@ class Scorer:
     def fits(self, plan: Plan) -> bool:
         """Whether a search of its index would stay within the limit on working memory."""
         blocks, width = self.workspace.shape
-        return blocks * (2048 * width + 72 * plan.capacity.centroids) <= _SCRATCH_BYTES
+        return blocks * (2048 * width + 160 * plan.capacity.centroids) <= _SCRATCH_BYTES
 
     def places(self, shelf: Shelf, rows: np.ndarray) -> np.ndarray:
         return shelf.places(self.txn, rows, self._snapshot.apart_copies)

@@ -85,7 +85,7 @@ TUNING = Tuning()
 
 class Stages(NamedTuple):
     dials: Dials
-    adapts: bool  # false if the caller has said how many candidates there are to be
+    adapts: bool  # false if the caller has limited the candidates, by their number or by alpha
     may_scan: bool  # whether everything is scored if gather says too little
     rescored: int  # at least this many are rescored
     deviations: float  # how far off a PQ score may be before rescoring stops

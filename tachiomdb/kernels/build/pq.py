@@ -8,7 +8,7 @@ import numpy as np
 from tachiomdb.kernels.arrays import F32_2D, I64_1D, U8_2D, U32_1D
 from tachiomdb.kernels.build.nearest import keep_best
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import CODES, LANES, LENGTH_BITS, WORD, Paged, Query
+from tachiomdb.kernels.layout import CODES, LANES, LENGTH_MASK, WORD, Paged, Query
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
     Real,
@@ -129,7 +129,7 @@ def sum_residuals(
             book = view(record_address(codebook, subspace), CODES * WORD, np.float32)
             a = b = c = d = np.float32(0)
             for token in range(first, end):
-                length = np.float32(tags[natural(token)] & (1 << LENGTH_BITS) - 1)
+                length = np.float32(tags[natural(token)] & LENGTH_MASK)
                 code = book[natural(codes[natural(token), subspace] * WORD) :]
                 a, b, c, d = (
                     a + length * code[0],

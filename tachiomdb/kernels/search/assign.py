@@ -20,17 +20,18 @@ def nearest_by_walk(
     beam: int,
     work: Query,
     space: WalkSpace,
+    missing: I64_1D,
     labels: I64_1D,
 ) -> None:
     """Label vectors [n, width] with the nearest centroids that their walks meet, in labels [n].
 
-    penalties [centroids] are half of their squared norms. No chunk may be missing.
+    penalties [centroids] are half of their squared norms.
     """
     for first in range(0, len(vectors), LANES):
         fill_query(vectors[first : first + LANES], work)
         top, best = splat(-np.inf, np.float32), splat(0, np.int32)
         if largest_norm(work) > 0:
-            unit = find_centroids(centroids, work, False, beam, beam, space, labels[:0])
+            unit = find_centroids(centroids, work, False, beam, beam, space, missing)
             for slot in range(space.counts[0, 0]):
                 centroid = int64(space.met[0, slot])
                 closeness = to_float(load(space.lanes, slot * LANES)) - penalties[centroid] * unit

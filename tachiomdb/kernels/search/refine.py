@@ -11,7 +11,7 @@ import numpy as np
 
 from tachiomdb.kernels.build.pq import fill_table, residual_scores, table_factor
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, LENGTH_BITS, LOW_HALF, ONE, Index, Query
+from tachiomdb.kernels.layout import LANES, LENGTH_MASK, LOW_HALF, ONE, Index, Query
 from tachiomdb.kernels.search.probes import is_promising
 from tachiomdb.kernels.search.walk import (
     HIGHEST,
@@ -44,8 +44,6 @@ from tachiomdb.kernels.stored.places import (
     slab_of,
     topic_of,
 )
-
-_LENGTH_MASK = (1 << LENGTH_BITS) - 1
 
 
 class Scale(NamedTuple):
@@ -121,7 +119,7 @@ def _add_contenders(
     bar, first = bar >> 1, end
     for i in range(listed):
         token, slot = int64(space.tokens[i]), int64(space.token_slots[i])
-        length = int64(tags[natural(token)]) & _LENGTH_MASK
+        length = int64(tags[natural(token)]) & LENGTH_MASK
         space.contenders[natural(end)] = slot << 32 | token
         end += above((load(lanes, slot * LANES) >> 1) + steps * (length // 16 + 1), bar) != 0
     subspaces = space.tables.shape[1]
@@ -140,7 +138,7 @@ def _pq_maxsim(
     for i in range(len(contenders)):
         slot, token = contenders[i] >> 32, contenders[i] & LOW_HALF
         codes = view(place.codes + token * subspaces, subspaces, np.uint8)
-        length = np.float32(tags[natural(token)] & _LENGTH_MASK) * np.float32(weight)
+        length = np.float32(tags[natural(token)] & LENGTH_MASK) * np.float32(weight)
         residual = to_float(residual_scores(table, codes)) * length
         top = maximum(top, to_float(load(lanes, slot * LANES)) + residual)
     return total(top)

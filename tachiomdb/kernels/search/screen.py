@@ -14,7 +14,7 @@ from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import (
     GRID,
     LANES,
-    LENGTH_BITS,
+    LENGTH_MASK,
     STRETCHED,
     WORD,
     Index,
@@ -53,13 +53,12 @@ from tachiomdb.kernels.stored.copies import (
 from tachiomdb.kernels.stored.grid import prediction_error, prefetch_prediction
 from tachiomdb.kernels.stored.places import Place, place_at
 
-_LENGTH_MASK = (1 << LENGTH_BITS) - 1
 _TOKENS_AHEAD = 16
 # A vector is decoded if it is within this many standard deviations of a lane's best. About one
 # score in a thousand then misses a best vector, by less than the copy's own error.
 _MARGIN = 3.2
 _ROUNDING = 0.0023  # the error of an 8-bit query token, at most, as a share of its length
-_TIED = 1e-7  # of a score: what rounding may leave between those of equal documents
+_TIED_SHARE = 1e-7  # of a score: what rounding may leave between those of equal documents
 _SETTLED = -1e30  # the margin of a vector that has been decoded
 
 
@@ -94,7 +93,7 @@ def _estimate(
     for token in range(place.tokens):
         prefetch(place.codes + (token + _TOKENS_AHEAD) * subspaces)
         codes = view(place.codes + token * subspaces, subspaces, np.uint8)
-        length = np.float32(tags[token] & _LENGTH_MASK) * weight
+        length = np.float32(tags[token] & LENGTH_MASK) * weight
         estimates = to_float(load(scores.lanes, slots[token] * LANES)) + shift
         estimates = estimates + to_float(residual_scores(table, codes)) * length
         if stretched:
@@ -126,7 +125,7 @@ def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) 
     table_error = np.float32(weight * np.sqrt(width / WORD / 12) / shortest)
     on_grid = kind_of(place) == GRID
     for token in range(place.tokens):
-        from_table = np.float32(tags[token] & _LENGTH_MASK) * table_error
+        from_table = np.float32(tags[token] & LENGTH_MASK) * table_error
         margins[token] = rounding + from_table * from_table
     for token in range(place.tokens if on_grid else 0):
         error = min(prediction_error(grid_word(place, token), width) * unit, np.float32(1e15))
@@ -225,7 +224,7 @@ def rescore(
             estimates[i] if len(estimates) else _estimated_maxsim(index, place, query, scratch)
         )
         highest = estimate + upper_bound(errors, task.deviations)
-        if errors[0] >= task.least and highest - _TIED * abs(highest) <= heap[0]:
+        if errors[0] >= task.least and highest - _TIED_SHARE * abs(highest) <= heap[0]:
             if len(estimates):
                 return i
             scores[i] = -np.inf

@@ -12,7 +12,7 @@ from tachiomdb.kernels.layout import (
     FLOAT16,
     GRID,
     INT8,
-    LENGTH_BITS,
+    LENGTH_MASK,
     NO_TOKEN,
     STRETCHED,
     STRETCHES,
@@ -78,7 +78,7 @@ def _from_codes(decoder: Decoder, place: Place, token: int, out: np.ndarray) -> 
     decode_vector(address, False, scale, out)
     for j in range(len(out)):
         out[j] += decoder.mean[j]
-    length = np.float32((tag & (1 << LENGTH_BITS) - 1) * decoder.length_step)
+    length = np.float32((tag & LENGTH_MASK) * decoder.length_step)
     codes = view(place.codes + token * (len(out) // WORD), len(out) // WORD, np.uint8)
     for subspace in range(len(codes)):
         book = view(record_address(decoder.codebook, subspace), CODES * WORD, np.float32)

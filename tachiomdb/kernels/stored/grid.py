@@ -12,7 +12,7 @@ import numpy as np
 
 from tachiomdb.kernels.arrays import F32_1D, F32_2D
 from tachiomdb.kernels.jit.compiler import inline, loop
-from tachiomdb.kernels.layout import LANES, LENGTH_BITS, WORD, Decoder
+from tachiomdb.kernels.layout import LANES, LENGTH_BITS, LENGTH_MASK, WORD, Decoder
 from tachiomdb.kernels.simd.lanes import (
     Lanes,
     Real,
@@ -139,7 +139,7 @@ def _predict(decoder: Decoder, place: Place, token: int, step: Real, space: Deco
         words[subspace] = decoder.whole_codes[natural(subspace << 8 | codes[subspace])]
     direction = view(int64(words.ctypes.data), len(out), np.int8)
     by_length = _in_steps(decoder.code_unit, step, _FRACTION_BITS + LENGTH_BITS)
-    by_code = by_length * (tag & (1 << LENGTH_BITS) - 1) >> LENGTH_BITS
+    by_code = by_length * (tag & LENGTH_MASK) >> LENGTH_BITS
     address, scale = centroid_of(decoder, place, tag)
     if width % LANES:  # whole lanes would read past the centroid
         for j in range(width):
