@@ -92,6 +92,8 @@ def _estimate(
     top, copy_per_token = splat(-np.inf, np.float32), copy_bytes(place) // place.tokens + 1
     for token in range(place.tokens):
         prefetch(place.codes + (token + _TOKENS_AHEAD) * subspaces)
+        upcoming = slots[natural(min(token + _TOKENS_AHEAD, place.tokens - 1))]
+        prefetch(int64(scores.lanes.ctypes.data) + upcoming * 2 * LANES)
         codes = view(place.codes + token * subspaces, subspaces, np.uint8)
         length = np.float32(tags[token] & LENGTH_MASK) * weight
         estimates = to_float(load(scores.lanes, slots[token] * LANES)) + shift
