@@ -52,12 +52,21 @@ def _is_pruned(candidates: np.ndarray, position: int, dials: Dials) -> bool:
     return -(candidates[position] >> 32) < -(candidates[dials.depth - 1] >> 32) * (1 - dials.alpha)
 
 
+@loop
+def _statistics(estimates: np.ndarray) -> tuple[float, float, float]:
+    """As `observe` keeps them, of estimates float64 [*]."""
+    seen = 0.0, 0.0, 0.0
+    for i in range(len(estimates)):
+        seen = observe(seen, estimates[i])
+    return seen
+
+
 @inline
 def _is_far_above(
-    top: float, centre: float, later: tuple[float, float, float], deviations: float
+    top: float, centre: float, seen: tuple[float, float, float], deviations: float
 ) -> bool:
-    """By that many standard deviations of the later estimates."""
-    return top + _TIED >= centre + deviations * deviation(later)
+    """By that many standard deviations of the estimates seen."""
+    return top + _TIED >= centre + deviations * deviation(seen)
 
 
 @loop
@@ -73,7 +82,8 @@ def sift(
     """Sift gather's documents in the bitmap allowed [rows / 8]. Returns a status, and how many.
 
     The later half of those sifted stands for the rest, which are no better. It is enough once the
-    top is far above that half's estimates, and has not changed for a while.
+    top is far above that half's estimates, and has not changed for a while. If they run out, it
+    is enough that the top is far above all that the other documents' centroids can score.
     """
     if dials.skew_sample and is_skewed(index, allowed, reached, dials, scratch):
         return int64(SKEWED), int64(0)
@@ -96,8 +106,10 @@ def sift(
         if scratch.missing[0]:
             break
         if position == queue.handed:
+            # The first ones show the residuals' whole spread. Floors hide some of it in later ones.
+            first = _statistics(space.sifted[: position // 4])
             enough = may_stop and _is_far_above(
-                heap[0], scratch.gather.unreached[0], later, doubtless
+                heap[0], scratch.gather.unreached[0], first, doubtless
             )
             return int64(DONE if enough else NARROW), int64(position)
         end = position
