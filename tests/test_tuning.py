@@ -62,7 +62,7 @@ def test_a_large_collection_is_never_scored_whole_for_want_of_a_good_order():
     )
     assert small.may_scan and not large.may_scan
     assert small.dials.futile < large.dials.futile == huge.dials.futile < 50_000
-    assert deepened(huge.dials, 100).fewest == 200 and deepened(huge.dials, 30_000) is None
+    assert deepened(huge.dials, 100, 100).fewest == 200 and deepened(huge.dials, 6_000, 100) is None
 
 
 def test_gather_offers_more_documents_under_a_filter():

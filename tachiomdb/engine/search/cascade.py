@@ -76,7 +76,7 @@ class Cascade:
                     return scored
                 listed *= 2  # rescoring starts over, so it should not have to do so often
             # A stage could rule out none of its documents, so the one before it stopped too soon.
-            if (deeper := tuning.deepened(self._dials, listed)) is None:
+            if (deeper := tuning.deepened(self._dials, listed, self._plan.mean_length)) is None:
                 return self._give_up(sifted)
             self._dials = deeper
             if deeper.fewest > sifted:

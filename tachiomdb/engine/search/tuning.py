@@ -61,6 +61,9 @@ class Tuning(NamedTuple):
     # If refining cannot stop before this share of the sifted, sifting has stopped too soon.
     doubtful_share: float = 0.8
     deepening: int = 2
+    # Refining costs nearly as much as scoring all does. Unless it is this few tokens, it therefore
+    # goes only a quarter as deep as sifting may.
+    cheap_tokens: int = 100_000
     rescore_deviations: float = 3  # PQ's are about normal, so this misses one document in 700
 
     # Sifting gives up after this share of the documents, and they are all scored instead. In a
@@ -208,9 +211,10 @@ def is_doubtful(dials: Dials, sifted: int, refined: int) -> bool:
     return refined >= max(TUNING.doubtful_share * sifted, dials.warm_up + BATCH)
 
 
-def deepened(dials: Dials, shortlisted: int) -> Dials | None:
+def deepened(dials: Dials, shortlisted: int, document_tokens: int) -> Dials | None:
     """Dials for a longer shortlist, when all of one is in contention. None if that is futile."""
-    if (fewest := TUNING.deepening * shortlisted) > dials.futile:
+    deepest = max(dials.futile // 4, min(dials.futile, TUNING.cheap_tokens // document_tokens))
+    if (fewest := TUNING.deepening * shortlisted) > deepest:
         return None
     return dials._replace(fewest=max(fewest, dials.fewest), warm_up=shortlisted)
 
