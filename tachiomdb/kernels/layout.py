@@ -219,7 +219,8 @@ class Dials(NamedTuple):
     beam: int  # centroids per query token whose neighbours the walk visits
     sample: int  # documents from which each lane's floor is measured
     plateau: float  # all centroids are probed that lie so far from a lane's floor up to its top
-    siblings: int  # centroids met in looking for those, at most
+    crowd: int  # if a lane has met so many of those, it looks for more
+    siblings: int  # centroids met in doing so, at most
     # These two are shares of the way from a lane's floor up to its last probe's score.
     imputed: float  # what a document that no probe reaches counts as
     promising: float  # sifting looks at the tokens whose centroids score more

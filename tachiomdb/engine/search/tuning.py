@@ -157,6 +157,7 @@ def choose_stages(k: int, effort: float, settings: SearchSettings, shape: Shape)
         beam=beam,
         sample=min(max(TUNING.sample_tokens // shape.document_tokens, few), many),
         plateau=1.0 if settings.k_centroids else TUNING.plateau,
+        crowd=min(probes, TUNING.probes),
         siblings=TUNING.siblings_per_probe * probes,
         imputed=TUNING.imputed,
         promising=TUNING.promising,

@@ -124,9 +124,10 @@ def _set_cuts(
     spans = _spans(block, top, 0.0, scratch)
     plateau = rounded(_above_floor(block, top, dials.plateau, scratch), np.int16)
     plateau = where_above(spans, _MINOR_LANE * largest(spans), plateau, splat(HIGHEST, np.int16))
-    if dials.plateau < 1 and above(cut, plateau) and not scratch.missing[0]:
+    crowd = load(best, (min(dials.crowd, ranks) - 1) * LANES) - 1
+    if dials.plateau < 1 and above(crowd, plateau) and not scratch.missing[0]:
         store(scratch.probes.cuts, block * LANES, minimum(cut, plateau))
-        bar = where_above(cut, plateau, plateau, splat(HIGHEST, np.int16))
+        bar = where_above(crowd, plateau, plateau, splat(HIGHEST, np.int16))
         _meet_siblings(index, bar, dials.siblings, block_scores(scratch.walk, block))
         _measure_floors(index, query, block, dials.sample, unit, scratch)
 
