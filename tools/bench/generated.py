@@ -30,7 +30,7 @@ from splicing import Spliced
 import tachiomdb
 
 _QUERIES, _LIKELIEST = 160, 300
-_EFFORTS = (0.3, 0.5, 1)
+_EFFORTS = (0.15, 0.3, 0.5, 1)
 _RIVAL_SETTINGS = ((10, 100), (20, 200), (20, 350), (20, 500), (40, 1000))  # probes, candidates
 _MILLION = 1_000_000
 
