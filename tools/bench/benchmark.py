@@ -73,8 +73,9 @@ def compare(
     show(their_sweep | our_sweep)
     best = max(their_sweep, key=lambda name: their_sweep[name].recall)
     rival = fastest(their_sweep, SHARE_OF_BEST * their_sweep[best].recall)
-    matching = fastest(our_sweep, their_sweep[rival].recall)
     final = odd.measure({name: theirs[name] for name in (rival, THEIR_DEFAULT)} | ours, rounds=7)
+    enough = {name: our_sweep[name] for name in ours if final[name].recall >= final[rival].recall}
+    matching = fastest(enough, their_sweep[rival].recall)
     click.echo("Odd queries:")
     show(odd.measure({best: theirs[best]}, rounds=1) | final)
     show_ratio(f"At {SHARE_OF_BEST:.0%} of the reference's best recall", final, rival, matching)
