@@ -10,10 +10,11 @@ import warnings
 import click
 
 from tachiomdb import Error
+from tachiomdb.cli.add_verb import add
 from tachiomdb.cli.common import complain
 from tachiomdb.cli.document_verbs import delete, get
 from tachiomdb.cli.file_verbs import backup, check, compact, info, recluster
-from tachiomdb.cli.text_verbs import add, search
+from tachiomdb.cli.search_verb import search
 from tachiomdb.cli.vector_verbs import eval_, export, import_
 
 

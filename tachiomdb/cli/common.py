@@ -73,6 +73,18 @@ def if_present(file: Path, collection: str | None) -> Iterator[tachiomdb.Connect
         yield con.collection(collection) if collection in (None, *con.collections()) else None
 
 
+def check_loadable(file: Path, model: tachiomdb.ModelInfo | None) -> None:
+    if model is None:
+        raise tachiomdb.DataError(
+            f"{file} does not record which model made its vectors: pass --model"
+        )
+    if not model.loadable:
+        raise tachiomdb.DataError(
+            f"{file} was made with a program's own encoder: use it from that program, "
+            "or pass --model if the same model has a name or folder"
+        )
+
+
 def printable(text: str) -> str:
     """With control characters spelled out, so that a terminal does not obey them."""
     if text.isprintable():
