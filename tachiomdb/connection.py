@@ -195,6 +195,11 @@ class Connection:
         checked = check_metadata(metadata, document_id)
         self._collection.write(lambda writer: writer.update(document_id, checked))
 
+    def rename(self, id: Id, new_id: Id) -> None:
+        """Give a document another id. An unknown `id` or taken `new_id` raises `IntegrityError`."""
+        old, new = scalars.check_id(id), scalars.check_id(new_id)
+        self._collection.write(lambda writer: writer.rename(old, new))
+
     def delete(self, ids: Id | Iterable[Id] | None = None, *, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and match the filter; return how many."""
         scope = requests.check_scope(ids, where)

@@ -223,6 +223,16 @@ class Machine(RuleBasedStateMachine):
             with pytest.raises(IntegrityError):
                 self.con.update(key, metadata=value)
 
+    @rule(old=ids, new=ids)
+    def rename(self, old, new):
+        if old in self.model and (new == old or new not in self.model):
+            self.con.rename(old, new)
+            renamed = (d._replace(id=new) if d.id == old else d for d in self.model.values())
+            self.models[self.name] = {document.id: document for document in renamed}
+        else:
+            with pytest.raises(IntegrityError):
+                self.con.rename(old, new)
+
     @rule(keys=st.lists(ids, max_size=3))
     def delete(self, keys):
         assert self.con.delete(keys) == sum(self.model.pop(k, None) is not None for k in keys)

@@ -125,11 +125,20 @@ class Writer(Snapshot):
                 head.unsealed_tokens -= record.tokens if row >= head.seal_from else 0
         return before - head.documents
 
-    def update(self, document_id: Id, metadata: dict[str, Any] | None) -> None:
+    def _row_of(self, document_id: Id) -> int:
         row = records.find_row(self.txn, document_id)
         if row is None:
             raise IntegrityError(f"document {document_id!r} does not exist")
-        records.replace_metadata(self.txn, row, metadata)
+        return row
+
+    def update(self, document_id: Id, metadata: dict[str, Any] | None) -> None:
+        records.replace_metadata(self.txn, self._row_of(document_id), metadata)
+
+    def rename(self, document_id: Id, new_id: Id) -> None:
+        row = self._row_of(document_id)
+        if records.find_row(self.txn, new_id) not in (None, row):
+            raise IntegrityError(f"document {new_id!r} exists already")
+        records.replace_id(self.txn, row, new_id)
 
     def record_model(self, model: ModelInfo, replacing: ModelInfo | None) -> None:
         """Record a model, unless another connection has changed the record since `replacing`."""

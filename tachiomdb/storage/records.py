@@ -90,6 +90,13 @@ def replace_metadata(txn: Transaction, row: int, metadata: dict[str, Any] | None
     txn.put(keys.numbered(keys.RECORD, row), record._replace(metadata=metadata).encode())
 
 
+def replace_id(txn: Transaction, row: int, document_id: Id) -> None:
+    record = read_record(txn, row)
+    txn.delete(keys.of_id(record.id))
+    txn.put(keys.of_id(document_id), row.to_bytes(8, "big"))
+    txn.put(keys.numbered(keys.RECORD, row), record._replace(id=document_id).encode())
+
+
 def renumbered(key: bytes, value: bytes, rows: np.ndarray) -> bytes:
     """A value once rows int64 [*] are numbered by their positions. Only an id's changes."""
     if key[:1] != keys.ID:
