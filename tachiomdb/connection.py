@@ -23,7 +23,7 @@ from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
 from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
-from tachiomdb.ingest.files import root_of
+from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.syncing import Sync
 from tachiomdb.storage import catalogue
 from tachiomdb.types import (
@@ -211,20 +211,26 @@ class Connection:
         self,
         paths: PathLike | Iterable[PathLike],
         *,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
         prune: bool = False,
+        dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Added:
         """Bring the passages of files and folders up to date. Unreadable files are reported.
 
-        With `prune`, the passages of files that have vanished from the folders are deleted.
+        `include` and `exclude` are patterns as in `.gitignore`, for the files in the folders. With
+        `prune`, the passages of files that have vanished from them or are now left out are deleted.
+        A `dry_run` only reports, and needs no model.
         """
-        named = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-        roots = [root_of(scalars.check_path(path)) for path in named]
-        self._transactions.check_may_commit("add")
-        if not self._encoding.available():
-            self._encoding.encoder()  # which says why not
-        sync = Sync(self, self._encoding.encoder, scalars.check_progress(progress))
-        return sync.run(roots, scalars.check_flag("prune", prune))
+        selection = Selection(paths, include, exclude)
+        prune, dry_run = scalars.check_flag("prune", prune), scalars.check_flag("dry_run", dry_run)
+        report = scalars.check_progress(progress)
+        if not dry_run:
+            self._transactions.check_may_commit("add")
+            if not self._encoding.available():
+                self._encoding.encoder()  # which says why not
+        return Sync(self, self._encoding.encoder, report, selection, prune, dry_run).run()
 
     # Reading
 

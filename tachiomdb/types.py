@@ -113,10 +113,12 @@ class ModelInfo(NamedTuple):
 
 
 class Added(NamedTuple):
-    """What `add` did."""
+    """What `add` did, or in a dry run would do."""
 
     updated: int  # files, as are the next two
     unchanged: int
     removed: int
-    passages: int  # newly encoded
+    passages: int  # newly encoded, and so none in a dry run
     failures: dict[str, str]  # why, by path
+    skipped: dict[str, str]  # why, by path; a folder's path ends in a separator
+    changes: dict[str, str]  # "new", "changed", "moved" or "removed", by path

@@ -1,7 +1,6 @@
 """Finding files, and reading them into sections of text."""
 
 import io
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -102,26 +101,3 @@ def read_sections(path: Path, data: bytes) -> list[Section]:
     if sections and not with_text and not sections[0].has_lines:
         raise DataError("none of its records has any text")
     return with_text
-
-
-def root_of(name: str) -> Path:
-    """The absolute path under which passages are recorded, the same however it was typed."""
-    path = Path(name)
-    if not os.path.exists(path):
-        raise DataError(f"{name!r} does not exist")
-    # A link to a file keeps its own name. On Windows, resolving also settles a name's case.
-    is_link_to_file = path.is_symlink() and not path.is_dir()
-    return path.parent.resolve() / path.name if is_link_to_file else path.resolve()
-
-
-def find_files(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
-    """A file itself, or a folder's files of known kinds that are not hidden."""
-    if not root.is_dir():
-        yield root
-        return
-    for folder, folders, names in os.walk(root, onerror=on_error):
-        visible = (Path(folder, name) for name in sorted(folders) if not name.startswith("."))
-        # os.walk skips links to folders, but would follow a Windows junction.
-        folders[:] = [path.name for path in visible if Path(os.path.realpath(path)) == path]
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from (path for path in paths if path.suffix.lower() in READERS)

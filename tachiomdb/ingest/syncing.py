@@ -8,7 +8,7 @@ have its current digest, which also shows whether an earlier run was interrupted
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from tachiomdb.encoding import BATCH_TEXTS
 from tachiomdb.errors import DataError
 from tachiomdb.ingest import files
 from tachiomdb.ingest.files import Section
+from tachiomdb.ingest.finding import Selection
+from tachiomdb.ingest.skipping import Skip
 from tachiomdb.ingest.store import Store
 from tachiomdb.types import Added, Document, Id, Progress
 from tachiomdb.validation.documents import check_record
@@ -68,8 +70,17 @@ class _Change(NamedTuple):
 class Sync:
     """One call of `add`."""
 
-    def __init__(self, con: Store, encoder: Callable[[], Encoder], report: Progress) -> None:
+    def __init__(
+        self,
+        con: Store,
+        encoder: Callable[[], Encoder],
+        report: Progress,
+        selection: Selection,
+        prune: bool,
+        dry_run: bool,
+    ) -> None:
         self._con, self._encoder, self._report = con, encoder, report
+        self._selection, self._may_prune, self._dry_run = selection, prune, dry_run
 
     def _rival(self, section: Section, change: _Change) -> Document | None:
         """The document from elsewhere that keeps a record from having its own id, if any."""
@@ -162,21 +173,31 @@ class Sync:
                 con.upsert_many(encoded)
         return len(wanted) - len(kept)
 
-    def _prune(self, root: Path) -> int:
+    def _prune(self, root: Path) -> list[str]:
+        skipped = self._selection.skipped.items()
+        unwanted = {Path(p) for p, why in skipped if why not in (Skip.NOT_INCLUDED, Skip.HIDDEN)}
+
+        def is_unwanted(path: Path) -> bool:
+            return path not in self._selection.files and bool(unwanted & {path, *path.parents})
+
         under = self._con.scan(where=_from({"$prefix": os.path.join(root, "")}))
-        gone = [source for source in set(map(_source_of, under)) if _has_vanished(source)]
-        for source in gone:
+        gone = [s for s in set(map(_source_of, under)) if _has_vanished(s) or is_unwanted(Path(s))]
+        for source in () if self._dry_run else gone:
             self._con.delete(where=_from(source))
-        return len(gone)
+        return gone
 
-    def run(self, roots: Sequence[Path], prune: bool) -> Added:
-        failures: dict[str, str] = {}
-
-        def unreadable(error: OSError) -> None:
-            failures[error.filename] = error.strerror or str(error)
-
-        paths = list({path: None for root in roots for path in files.find_files(root, unreadable)})
-        removed = sum(self._prune(root) for root in roots if prune and root.is_dir())
+    def run(self) -> Added:
+        (selection := self._selection).find()
+        failures, paths = selection.failures, []
+        changes: dict[str, str] = {}
+        for path, root in selection.files.items():
+            if path == root or path.suffix.lower() in files.READERS:
+                paths.append(path)
+            else:
+                selection.skipped[str(path)] = Skip.BINARY
+        for root in filter(Path.is_dir, selection.roots if self._may_prune else ()):
+            changes |= dict.fromkeys(self._prune(root), "removed")
+        removed = len(changes)
         outcomes: list[int | None] = []
 
         def sync(path: Path, may_wait: bool) -> bool:
@@ -186,7 +207,11 @@ class Sync:
                 change = self._read(path)
                 if change and may_wait and self._wants_another_files_id(change):
                     return False
-                outcomes.append(self._apply(change) if change else None)
+                if change and (change.sections or change.stored):
+                    outcomes.append(0 if self._dry_run else self._apply(change))
+                    changes[str(path)] = "changed" if change.stored else "new"
+                else:
+                    outcomes.append(None)
             except DataError as error:
                 failures[str(path)] = str(error)
             return True
@@ -197,4 +222,7 @@ class Sync:
         for path in waiting:
             sync(path, may_wait=False)
         encoded = [count for count in outcomes if count is not None]
-        return Added(len(encoded), outcomes.count(None), removed, sum(encoded), failures)
+        skipped = {path: str(why) for path, why in selection.skipped.items()}
+        return Added(
+            len(encoded), outcomes.count(None), removed, sum(encoded), failures, skipped, changes
+        )

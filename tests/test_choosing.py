@@ -1,0 +1,141 @@
+"""Which of a folder's files `add` takes, and what it says of the others."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tachiomdb
+from tachiomdb import DataError
+
+pytest.importorskip("pathspec")
+pytest.importorskip("semantic_text_splitter")
+
+
+@pytest.fixture
+def con(path, words):
+    with tachiomdb.connect(path, model="words") as connection:
+        yield connection
+
+
+@pytest.fixture
+def root(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    return root
+
+
+def make(root, *names, content=None):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes((content or f"About {name}").encode())
+
+
+def indexed(con, root):
+    return {Path(d.metadata["source"]).relative_to(root).as_posix() for d in con.scan()}
+
+
+def skipped(added, root):
+    return {Path(path).relative_to(root).as_posix(): why for path, why in added.skipped.items()}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="Git is the oracle")
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        ("*.txt\n!b.txt\n", ""),
+        ("/a.txt\r\nout/\r\n", "/b.txt"),
+        ("*.txt\n", "!a.txt\n"),
+        ("*.txt\n", "!out/\n"),
+        ("out\n", "!out\n"),
+        ("out/\n!out/a.txt\n", ""),
+        ("out/*\n!out/a.txt\n", ""),
+        ("out/**\n!out/a.txt\n", ""),
+        ("*\n!*/\n!*.md\n", ""),
+        ("/*\n!/src\n", "out/*.md"),
+        ("**/out/a.txt\nsrc/*.md\n", ""),
+        ("\ufeffa.txt\n# b.txt\n!\n[z-a]\nend\\\n", "c.md  \n"),
+    ],
+)
+def test_it_ignores_what_git_does(con, root, outer, inner):
+    folders, names = ("", "out/", "src/", "src/out/"), ("a.txt", "b.txt", "c.md")
+    make(root, *(folder + name for folder in folders for name in names))
+    make(root, ".gitignore", content=outer)
+    make(root, "src/.gitignore", content=inner or "\n")
+    subprocess.run(["git", "init", "-q", root], check=True)
+    listing = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore"]
+    listed = subprocess.check_output(listing, cwd=root, text=True).split()
+    for folder in (root, root / "src"):
+        expected = {root / name for name in listed if not name.endswith(".gitignore")}
+        found = set(map(Path, con.add(folder, dry_run=True).changes))
+        assert found == {path for path in expected if path.is_relative_to(folder)}
+
+
+def test_rules_above_a_folder_count_only_within_a_repository(con, root):
+    make(root, "docs/a.txt", "docs/b.txt", "out/a.txt")
+    make(root, ".gitignore", content="a.txt\nout\n")
+    assert con.add(root / "docs", dry_run=True).updated == 2
+    make(root, ".git/info/exclude", content="b.txt")
+    assert con.add(root / "docs", dry_run=True).updated == 0
+    assert con.add(root / "out", dry_run=True).updated == 1  # ignored, but named
+
+
+def test_what_nobody_wants_searched_is_skipped_with_its_reason(con, run, path, root):
+    files = {".env": "hidden", "tls.KEY": "secret", "app.min.js": "generated"}
+    make(root, "a.txt", "node_modules/x/a.txt", "env/pyvenv.cfg", "env/a.txt", *files)
+    folders = {"node_modules": "dependencies", "env": "dependencies"}
+    assert skipped(con.add(root), root) == files | folders and indexed(con, root) == {"a.txt"}
+    assert "skipped: 2 folders (dependencies), 1 file (hidden), " in run("add", path, root)
+
+
+def test_include_and_exclude(con, root):
+    make(root, "a.md", "b.txt", "docs/c.txt", "docs/old/d.md", ".notes/e.md")
+    added = con.add(root, include=["*.md", "./docs"], exclude="old/")
+    assert indexed(con, root) == {"a.md", "docs/c.txt"}
+    reasons = {"b.txt": "not included", "docs/old": "excluded", ".notes": "hidden"}
+    assert skipped(added, root) == reasons
+    assert not con.add([root, root / "b.txt"], exclude=["b.*", "!.notes/"]).skipped
+    assert indexed(con, root) > {"b.txt", ".notes/e.md"}
+
+
+@pytest.mark.parametrize("pattern", ["", "#a", "../a", 3, [None], b"*.md"])
+def test_what_is_no_pattern_is_refused(con, root, pattern):
+    make(root, "a.txt")
+    with pytest.raises(DataError, match="exclude takes patterns"):
+        con.add(root, exclude=pattern)
+    assert len(con) == 0
+
+
+def test_a_file_that_is_now_left_out_stays_until_it_is_pruned(con, root):
+    make(root, "a.txt", "b.txt", "out/c.txt", "d.md", ".e.txt")
+    con.add([root, root / ".e.txt"])
+    make(root, ".gitignore", content="out")
+    assert con.add(root, exclude="b.txt").removed == 0
+    assert con.add(root, include="*.txt", exclude="b.txt", prune=True).removed == 2
+    assert indexed(con, root) == {"a.txt", "d.md", ".e.txt"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege")
+def test_a_link_is_followed_only_if_it_is_named(con, root, tmp_path):
+    make(tmp_path, "private/a.txt")
+    (root / "a.txt").symlink_to(tmp_path / "private" / "a.txt")
+    (root / "b").symlink_to(tmp_path / "private")
+    assert skipped(con.add(root), root) == {"a.txt": "link", "b": "link"}
+    assert con.add(root / "a.txt").updated == 1
+
+
+def test_a_dry_run_loads_creates_and_changes_nothing(run, path, root, words, monkeypatch):
+    make(root, "a.txt", "b.txt", "c.txt", ".d.txt")
+    monkeypatch.chdir(root)
+    listed = run("add", path, ".", "--dry-run", "--exclude", "c*").splitlines()
+    assert listed[:3] == ["skipped (hidden): .d.txt", "new: a.txt", "new: b.txt"]
+    assert words.loads == 0 and list(path.parent.iterdir()) == [root]
+    run("add", path, ".")
+    make(root, "a.txt", content="Edited")
+    (root / "b.txt").unlink()
+    before, words.loads = path.read_bytes(), 0
+    listed = run("add", path, ".", "--dry-run", "--prune").splitlines()
+    assert listed[1:3] == ["changed: a.txt", "removed: b.txt"]
+    assert "2 updated" in run("add", path, ".", "--dry-run", "--collection", "other")
+    assert words.loads == 0 and path.read_bytes() == before
