@@ -21,8 +21,9 @@ Piece = tuple[int, str]  # a part of a text: where it starts, and the part itsel
 class Encoder(Protocol):
     """Turns texts into one vector for each token.
 
-    It may also have a `name`, a `document_length` and a `query_length` in tokens, and
-    `tokenize(text, is_query)`, which lists all that the model would be fed as `Token`s.
+    It may also have a `name`, a `document_length` and a `query_length` in tokens,
+    `tokenize(text, is_query)`, which lists all that the model would be fed as `Token`s, and
+    `unknown_token_id`, the id that `tokenize` gives to a word that the model cannot read.
     """
 
     def encode_documents(self, texts: Sequence[str]) -> Iterable[Encoded | ArrayLike]:
@@ -62,9 +63,35 @@ def windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece]:
     return [(0, text)]
 
 
+def readable(encoder: Any, text: str, is_query: bool) -> str:
+    """The text with spaces in place of the words that the model cannot read.
+
+    The model sees all such words as one token, so they would all match each other. Dropping
+    their vectors afterwards is not enough: the vectors around them take on their meaning.
+    """
+    unknown = getattr(encoder, "unknown_token_id", None)
+    if unknown is None or not hasattr(encoder, "tokenize"):
+        return text
+    characters = list(text)
+    for token, start, end in encoder.tokenize(text, is_query):
+        if token == unknown:
+            characters[start:end] = " " * (end - start)
+    return "".join(characters)
+
+
+def is_unreadable(encoder: Encoder, query: str) -> bool:
+    """Whether a query has words that the model cannot read, and only punctuation besides."""
+    left = readable(encoder, query, is_query=True)
+    return left != query and not any(map(str.isalnum, left))
+
+
+def _readable_windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece]:
+    return windows(encoder, readable(encoder, text, is_query), is_query)
+
+
 def encode_windows(encoder: Encoder, texts: Sequence[str], is_query: bool) -> list[list[Encoded]]:
     """For each text, what the encoder makes of each of its windows."""
-    split = [windows(encoder, text, is_query) for text in texts]
+    split = [_readable_windows(encoder, text, is_query) for text in texts]
     pieces = [piece for own in split for _, piece in own]
     made = list(encoder.encode_queries(pieces) if is_query else encoder.encode_documents(pieces))
     if len(made) != len(pieces):
@@ -79,7 +106,7 @@ def spans(encoder: Any, text: str, token_ids: np.ndarray) -> list[tuple[int, int
         return None
     tokens = (
         (token, (offset + start, offset + end) if start < end else None)
-        for offset, piece in windows(encoder, text, False)
+        for offset, piece in _readable_windows(encoder, text, False)
         for token, start, end in encoder.tokenize(piece, False)
     )
     found = []

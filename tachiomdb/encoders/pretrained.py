@@ -52,6 +52,7 @@ class PretrainedEncoder:
         expansion = first.query_expansion or {}
         fixed = expansion["length"] if expansion.get("strategy") == "fixed" else None
         self.query_length: int = fixed or first.query_length or model.max_seq_length
+        self.unknown_token_id: int | None = model.tokenizer.unk_token_id
         self._tokenizer = type(backend).from_str(backend.to_str())
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.encoders.encoder import Encoder, encode_windows, spans
+from tachiomdb.encoders.encoder import Encoder, encode_windows, is_unreadable, spans
 from tachiomdb.encoding.model import Model
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
@@ -79,6 +79,12 @@ class Encoding:
         if batch:
             yield from self._encode_batch(batch)
 
+    def can_read(self, text: str) -> bool:
+        """Whether a query has anything for the model to encode. This may load the model."""
+        if not check_string(text, "the query", MAX_ENCODED_TEXT).strip():
+            return False
+        return not self.available() or not is_unreadable(self._model.encoder(is_query=True), text)
+
     def queries(self, queries: Sequence[ArrayLike], owners: Sequence[str]) -> list[np.ndarray]:
         """Each query, text or vectors, as contiguous float32 [tokens, dim]."""
         texts = [
@@ -91,6 +97,12 @@ class Encoding:
                 raise DataError(f"{owner} is text: pass its vectors, or use connect(model=...)")
             if not check_string(text, owner, MAX_ENCODED_TEXT).strip():
                 raise DataError(f"{owner} is empty")
+            if not self.can_read(text):
+                raise DataError(
+                    f"the model cannot read any word of {owner}, as they are outside its "
+                    'vocabulary: search with mode="keyword" or "hybrid", or use a model that '
+                    "knows the language"
+                )
         encoder = self._model.encoder(is_query=True) if texts else None
         made = iter(() if encoder is None else encode_windows(encoder, [t for t, _ in texts], True))
         return [
