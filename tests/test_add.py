@@ -6,13 +6,13 @@ import os
 import sys
 
 import pytest
+from samples import pdf
 from xxhash import xxh3_128_hexdigest
 
 import tachiomdb
 from tachiomdb import DataError
 from tachiomdb.cli import main
 
-pypdf = pytest.importorskip("pypdf")
 pytest.importorskip("semantic_text_splitter")
 
 PARAGRAPHS = [
@@ -39,26 +39,9 @@ def texts(con):
     return sorted(document.text for document in con.scan())
 
 
-def pdf(*pages):
-    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
-
-    writer = pypdf.PdfWriter()
-    font = {
-        NameObject("/Subtype"): NameObject("/Type1"),
-        NameObject("/BaseFont"): NameObject("/Helvetica"),
-    }
-    fonts = DictionaryObject({NameObject("/F"): DictionaryObject(font)})
-    for text in pages:
-        page, content = writer.add_blank_page(200, 200), DecodedStreamObject()
-        content.set_data(f"BT /F 9 Tf ({text}) Tj ET".encode())
-        page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
-        page.replace_contents(content)
-    return writer
-
-
 def test_passages_know_their_source_and_line_or_page(con, folder):
     pdf("The first page", "A walrus").write(folder / "book.pdf")
-    for hidden in (".secret.txt", ".git/config.txt", "picture.png"):
+    for hidden in (".secret.txt", ".git/config.txt"):
         (folder / hidden).parent.mkdir(exist_ok=True)
         (folder / hidden).write_text("hidden")
     assert con.add(folder)[:3] == (3, 0, 0) and "hidden" not in texts(con)
@@ -66,7 +49,8 @@ def test_passages_know_their_source_and_line_or_page(con, folder):
     assert found.metadata["source"] == str(folder / "long.md") and PARAGRAPHS[29] in found.text
     lines = (folder / "long.md").read_text().split("\n")
     for passage in con.scan({"source": str(folder / "long.md")}):
-        assert "\n".join(lines[passage.metadata["line"] - 1 :]).startswith(passage.text)
+        below = "\n".join(lines[passage.metadata["line"] - 1 :])
+        assert f"Title\n\n{below}".startswith(passage.text)
     assert con.search("walrus").fetchone().metadata["page"] == 2
 
 
@@ -77,7 +61,7 @@ def test_an_unchanged_folder_neither_loads_the_model_nor_writes(
     assert "2 updated" in run("add", path, folder)
     before, words.loads = path.read_bytes(), 0
     monkeypatch.chdir(folder)
-    assert "0 updated, 3 unchanged" in run("add", path, ".", "../notes/long.md", "--prune")
+    assert "0 updated, 2 unchanged" in run("add", path, ".", "../notes/long.md", "--prune")
     assert words.loads == 0 and path.read_bytes() == before
 
 
@@ -89,7 +73,7 @@ def test_edits_leave_no_stale_passage_and_encode_only_what_changed(con, folder, 
     (folder / "short.TXT").write_text("")
     assert con.add(folder).passages == len(words.encoded) == 1
     assert not any("w9" in text or "tea" in text for text in texts(con))
-    assert min(d.metadata["line"] for d in con.scan({"line": {"$exists": True}})) == 3
+    assert min(d.metadata["line"] for d in con.scan({"line": {"$exists": True}})) == 5
     (folder / "long.md").unlink()
     assert con.add(folder).removed == 0 and len(con) > 1
     assert con.add(folder, prune=True).removed == 1 and texts(con) == ["My own."]
@@ -111,9 +95,9 @@ def test_pruning_spares_other_folders_and_refuses_a_missing_one(con, run, path, 
 
 def test_an_unreadable_file_is_named_and_the_rest_go_on(con, run, path, folder):
     con.add(folder)
-    (folder / "short.TXT").write_bytes("Thé".encode("latin-1"))
+    (folder / "short.TXT").write_bytes(bytes(100))
     (folder / "z.txt").write_text("Last.")
-    assert "short.TXT: it is not UTF-8" in run("add", path, folder)
+    assert "short.TXT: it is not text" in run("add", path, folder)
     assert {"Green tea.", "Last."} <= set(texts(con))
 
 
@@ -177,12 +161,12 @@ def test_csv_as_people_save_it(con, tmp_path, content):
         ("a.csv", "id,text\n1,One\n1,Two\n", "id '1' more than once"),
         ("a.jsonl", '{"text": "a"}\n{"text":\n', "line 2 is not JSON"),
         ("a.jsonl", '{"id": [1], "text": "a"}', "line 1: an id must be"),
-        ("a.jsonl", '{"text": "a"}\n{"text": "\\ud83d"}', "line 2: the text"),
         ("a.jsonl", '{"id": 1, "text": null}', "none of its records"),
         ("a.jsonl", '[{"text": "a"}]', "one whole object on each line"),
         ("a.pdf", "%PDF-1.4 and no more", "not a readable PDF"),
-        ("a.txt", "a\0b\0", "NUL bytes"),
-        ("a.docx", "PK", "only these kinds"),
+        ("a.ipynb", '{"cells": [{}]}', "not a readable notebook"),
+        ("a.txt", "a\0b\0", "it is not text"),
+        ("a.docx", "PK", "cut short or damaged"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(con, tmp_path, name, content, cause):
@@ -293,7 +277,8 @@ def test_a_folder_replaced_by_a_link_is_pruned(con, folder, tmp_path):
     con.add(tmp_path)
     count = len(con)
     folder.symlink_to(folder.rename(tmp_path / "moved"))
-    assert con.add(tmp_path, prune=True).removed == 2 and len(con) == count
+    assert con.add(tmp_path, prune=True).removed == 2
+    assert len(con) == con.count({"source": {"$prefix": str(tmp_path / "moved")}}) == count
 
 
 def test_a_locked_pdf_is_named(con, tmp_path):
@@ -306,3 +291,17 @@ def test_a_locked_pdf_is_named(con, tmp_path):
 def test_an_undecodable_name_is_named(con, tmp_path):
     (tmp_path / "caf\udce9.txt").write_text("Coffee.")
     assert list(con.add(tmp_path).failures.values()) == ["its path is not UTF-8: rename it"]
+
+
+def test_small_files_are_encoded_together_and_one_bad_record_costs_one(
+    con, tmp_path, words, monkeypatch
+):
+    sizes, encode = [], words.encode_documents
+    monkeypatch.setattr(words, "encode_documents", lambda t: sizes.append(len(t)) or encode(t))
+    for number in range(200):
+        (tmp_path / f"{number}.txt").write_text(f"w{number}")
+    assert con.add(tmp_path).updated == 200 and sizes == [128, 72]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"id": 1, "text": "x" * (1 << 21)}))
+    (tmp_path / "b.txt").write_text("Last.")
+    added = con.add(tmp_path)
+    assert list(added.failures) == [str(tmp_path / "a.jsonl")] and added.updated == 1

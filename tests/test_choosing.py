@@ -139,3 +139,32 @@ def test_a_dry_run_loads_creates_and_changes_nothing(run, path, root, words, mon
     assert listed[1:3] == ["changed: a.txt", "removed: b.txt"]
     assert "2 updated" in run("add", path, ".", "--dry-run", "--collection", "other")
     assert words.loads == 0 and path.read_bytes() == before
+
+
+def test_code_is_added_unless_its_content_rules_it_out(con, root):
+    make(root, "main.c", "Makefile")
+    contents = {
+        "binary": "\0\1\2\3" * 9,
+        "generated": "var a=f(b,c,d);" * 999,
+        "no text": "\n",
+        "secret": '{"key": "-----BEGIN PRIVATE KEY-----\\n' + "Ab0/" * 16,
+        "too large": "A line of a log\n" * 70000,
+    }
+    for reason, content in contents.items():
+        make(root, reason, content=content)
+    assert skipped(con.add(root), root) == {reason: reason for reason in contents}
+    assert indexed(con, root) == {"main.c", "Makefile"}
+    assert con.add(root / "secret").updated == con.add(root, exclude="!generated").updated == 1
+
+
+def test_the_database_itself_is_never_opened(con, path):
+    assert set(con.add(path.parent).skipped.values()) == {"database"}
+    assert "it is a database" in con.add(f"{path}-lock").failures[f"{path}-lock"]
+
+
+def test_what_was_named_is_pruned_only_by_exclude(con, root):
+    make(root, "a.log", "out/b.txt")
+    make(root, ".gitignore", content="out\n*.log")
+    con.add([root / "a.log", root / "out"])
+    assert con.add(root, prune=True).removed == 0
+    assert con.add(root, exclude=["out", "a.log"], prune=True).removed == 2

@@ -120,7 +120,6 @@ def _read_labels(lines: list[str]) -> Qrels:
 def read_qrels(path: Path) -> Qrels:
     """TREC's labels, or a table of query, document and grade under an optional header."""
     try:
-        with path.open("rb") as file:
-            return _read_labels(list(text_lines(file)))
+        return _read_labels(text_lines(path.read_bytes()))
     except DataError as error:
         raise DataError(f"cannot read {path}: {error}") from error

@@ -1,94 +1,79 @@
-"""Finding files, and reading them into sections of text."""
+"""The kinds of file, and reading each into sections of text."""
 
-import io
-from collections.abc import Callable, Iterator
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xxhash import xxh3_128_hexdigest
-
-from tachiomdb.errors import DataError, needs_extra
-from tachiomdb.ingest import records
-from tachiomdb.ingest.decoding import text_lines
-from tachiomdb.ingest.json_lines import read_objects
-
-
-class Section(NamedTuple):
-    """A whole text file, a page, or a record."""
-
-    text: str
-    place: dict[str, int]  # {"line": its first line} or {"page": its page}
-    metadata: dict[str, Any]
-    id: Any = None  # a record's id; a section that has one is not split into passages
-    markdown: bool = False
-    has_lines: bool = False  # whether its line breaks are the file's, so passages can count them
+from tachiomdb.errors import DataError
+from tachiomdb.ingest import documents, markup, record_files
+from tachiomdb.ingest.decoding import decode, searchable
+from tachiomdb.ingest.sections import Heading, Section, under_headings
+from tachiomdb.ingest.skipping import is_database_file
+from tachiomdb.ingest.web_pages import web_page
 
 
-def _decode(data: bytes) -> str:
-    return "".join(text_lines(io.BytesIO(data)))
+class Reader(NamedTuple):
+    # Fingerprints have it. Raise its number when the same bytes start to give other passages.
+    name: str
+    read: Callable[[bytes], Iterable[Section]]
 
 
-def _plain(data: bytes) -> Iterator[Section]:
-    yield Section(_decode(data), {"line": 1}, {}, has_lines=True)
+def _plain(data: bytes) -> list[Section]:
+    return [Section(decode(data), {"line": 1}, {}, has_lines=True)]
 
 
-def _markdown(data: bytes) -> Iterator[Section]:
-    yield Section(_decode(data), {"line": 1}, {}, markdown=True, has_lines=True)
-
-
-def _pdf(data: bytes) -> Iterator[Section]:
-    with needs_extra("files", "reading a PDF"):
-        import pypdf
-
+def _notebook(data: bytes) -> Iterator[Heading | Section]:
+    """Its cells, without their outputs."""
     try:
-        pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
-    except pypdf.errors.FileNotDecryptedError as error:
-        raise DataError("it is protected by a password") from error
-    except Exception as error:  # pypdf fails on a damaged file in many types
-        raise DataError(f"it is not a readable PDF: {error}") from error
-    if not any(text.strip() for text in pages):
-        raise DataError("it has no text, as a scan has none")
-    return (Section(text, {"page": number}, {}) for number, text in enumerate(pages, 1))
+        cells = [(c["cell_type"], "".join(c["source"])) for c in json.loads(decode(data))["cells"]]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DataError(f"it is not a readable notebook: {error!r}") from error
+    for number, (kind, text) in enumerate(cells, 1):
+        for part in markup.markdown(text) if kind == "markdown" else [Section(text, {}, {})]:
+            yield part if isinstance(part, Heading) else Section(part.text, {"page": number}, {})
 
 
-def _record(line: int, fields: dict[str, Any]) -> Section:
-    record_id, text, metadata = records.interpret(fields)
-    return Section(text, {"line": line}, metadata, record_id)
+def _headed(name: str, read: Callable[[bytes], Iterable[Heading | Section]]) -> Reader:
+    return Reader(name, lambda data: under_headings(read(data)))
 
 
-def _json_lines(data: bytes) -> Iterator[Section]:
-    return (_record(line, fields) for line, fields in read_objects(io.BytesIO(data)))
-
-
-def _table(data: bytes) -> Iterator[Section]:
-    lines = list(text_lines(io.BytesIO(data)))
-    return (_record(line, fields) for line, fields in records.table_records(lines))
-
-
-READERS: dict[str, Callable[[bytes], Iterator[Section]]] = {
-    **dict.fromkeys([".txt", ".text", ".rst"], _plain),
-    **dict.fromkeys([".md", ".markdown"], _markdown),
-    ".pdf": _pdf,
-    **dict.fromkeys([".jsonl", ".ndjson"], _json_lines),
-    **dict.fromkeys([".csv", ".tsv"], _table),
+_PLAIN = Reader("text1", _plain)
+_KINDS = {
+    ".txt .text": _PLAIN,
+    ".md .markdown .mdx": _headed("markdown1", lambda data: markup.markdown(decode(data))),
+    ".rst": _headed("rst1", lambda data: markup.restructured_text(decode(data))),
+    ".html .htm .xhtml": _headed("html1", lambda data: web_page(decode(data))),
+    ".ipynb": _headed("notebook1", _notebook),
+    ".pdf": _headed("pdf1", documents.pdf),
+    **{
+        suffix: _headed("document1", partial(documents.document, suffix))
+        for suffix in (".docx", ".docm", ".doc", ".odt", ".rtf", ".epub", ".odp")
+    },
+    ".pptx .pptm .ppsx .ppt .pps": Reader("slides1", documents.slides),
+    ".xlsx .xlsm .xlsb .xls .ods": Reader("workbook1", record_files.workbook),
+    ".jsonl .ndjson": Reader("jsonl1", record_files.json_lines),
+    ".csv .tsv": Reader("table1", record_files.table),
+    ".parquet": Reader("parquet1", record_files.parquet),
 }
-# Increased when a reader starts to read the same bytes differently, so that `add` reads them again.
-_READER_VERSIONS: dict[Callable[[bytes], Iterator[Section]], int] = {_table: 1}
+READERS = {suffix: reader for suffixes, reader in _KINDS.items() for suffix in suffixes.split()}
 
 
-def digest_of(path: Path, data: bytes) -> str:
-    """Changes with a file's content, and with the way its kind is read."""
-    return xxh3_128_hexdigest(data, seed=_READER_VERSIONS.get(READERS[path.suffix.lower()], 0))
+def reader_of(path: Path) -> Reader:
+    return READERS.get(path.suffix.lower(), _PLAIN)
 
 
-def read_bytes(path: Path) -> bytes:
-    if path.suffix.lower() not in READERS:
-        raise DataError(f"only these kinds of file can be added: {' '.join(READERS)}")
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
         str(path).encode()
         if path.exists() and not path.is_file():
             raise DataError("it is not a regular file")
-        return path.read_bytes()
+        if is_database_file(os.path.realpath(path)):
+            raise DataError("it is a database, or one of the files beside it")
+        with path.open("rb") as file:
+            return file.read(most)
     except UnicodeEncodeError as error:
         raise DataError("its path is not UTF-8: rename it") from error
     except OSError as error:
@@ -96,8 +81,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_sections(path: Path, data: bytes) -> list[Section]:
-    sections = list(READERS[path.suffix.lower()](data))
-    with_text = [section for section in sections if section.text.strip()]
-    if sections and not with_text and not sections[0].has_lines:
-        raise DataError("none of its records has any text")
-    return with_text
+    """Those that have text."""
+    heading = cache(searchable)  # one is above many sections
+    sections = (
+        s._replace(text=searchable(s.text), headings=tuple(map(heading, s.headings)))
+        for s in (reader_of(path).read(data) if data else ())
+    )
+    return [section for section in sections if section.text.strip()]

@@ -41,6 +41,10 @@ def _why_skipped(
         return Skip.EXCLUDED
     if is_folder and os.path.realpath(entry.path) != entry.path:  # also a junction on Windows
         return Skip.LINK
+    if not is_folder and not entry.is_symlink() and not entry.is_file():
+        return Skip.SPECIAL
+    if not is_folder and skipping.is_database_file(entry.path):
+        return Skip.DATABASE
     if is_excluded is False:
         return None
     if _is_hidden(entry):
@@ -61,6 +65,7 @@ class Selection:
         self._include = patterns.check_patterns("include", include)
         self._exclude = patterns.check_patterns("exclude", exclude)
         self.files: dict[Path, Path] = {}  # for each file, the nearest root that led to it
+        self.taken_back: set[Path] = set()  # from every rule, by a pattern that starts with !
         self.skipped: dict[str, Skip] = {}  # a folder's path ends in a separator
         self.failures: dict[str, str] = {}
 
@@ -101,5 +106,7 @@ class Selection:
                 elif not is_wanted:
                     self.skipped[entry.path] = Skip.NOT_INCLUDED
                 else:
-                    self._choose(Path(entry.path), root)
+                    self._choose(path := Path(entry.path), root)
+                    if verdict(exclude, entry.path, is_folder=False) is False:
+                        self.taken_back.add(path)
             waiting += reversed(below)

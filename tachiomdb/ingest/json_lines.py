@@ -14,7 +14,7 @@ def read_objects(
     file: IO[bytes], parse: Callable[[str], Any] = json.loads
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the number of its line. Blank lines are skipped."""
-    for number, line in enumerate(text_lines(file), 1):
+    for number, line in enumerate(text_lines(file.read()), 1):
         if not line.strip():
             continue
         try:

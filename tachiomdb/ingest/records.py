@@ -1,12 +1,12 @@
 """Records, from a table's rows or from JSON: which field is the id, and which the text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from tachiomdb.errors import DataError
 from tachiomdb.ingest.rows import Row
-from tachiomdb.ingest.tables import read_table
+from tachiomdb.ingest.tables import Table
 
 _IDS = ("_id", "id", "doc_id", "docid")
 _TEXTS = ("text", "content", "contents", "body", "passage", "abstract")
@@ -37,7 +37,7 @@ def interpret(fields: dict[str, Any]) -> tuple[Any, str, dict[str, Any]]:
     return record_id, " ".join(_strings(parts)), rest
 
 
-def _known(cells: list[str]) -> int:
+def known(cells: list[str]) -> int:
     """How many of an id, a text and a title the cells name. "Title" alone may well be a title."""
     names = set(map(str.lower, cells))
     count = sum(not names.isdisjoint(kind) for kind in (_IDS, _TEXTS))
@@ -59,9 +59,8 @@ def _fields(row: Row, names: list[str], columns: str) -> dict[str, str]:
     return fields
 
 
-def table_records(lines: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def table_records(table: Table) -> Iterator[tuple[int, dict[str, str]]]:
     """Each record's line, and its cells by column."""
-    table = read_table(lines, _known)
     if table.header:
         names, columns = table.header.cells, f"the header on line {table.header.line}"
     elif table.is_id_and_text or not table.rows:

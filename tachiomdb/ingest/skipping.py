@@ -5,6 +5,10 @@ import os
 import re
 from enum import StrEnum
 
+from tachiomdb.ingest.decoding import NotTextError, decode
+
+MAX_CODE_BYTES = 1 << 20  # nobody wrote more than this by hand
+
 
 class Skip(StrEnum):
     EXCLUDED = "excluded"
@@ -16,6 +20,10 @@ class Skip(StrEnum):
     GENERATED = "generated"
     LINK = "link"
     BINARY = "binary"
+    LARGE = "too large"
+    NO_TEXT = "no text"
+    SPECIAL = "not a regular file"
+    DATABASE = "database"
 
 
 def _names(patterns: str) -> re.Pattern[str]:
@@ -33,7 +41,7 @@ _GENERATED = _names(
     "*.min.js *.min.mjs *.min.css *.js.map *.mjs.map *.ts.map *.css.map *.svg *.eps *.ps "
     "*.lock *-lock.json *-lock.yaml npm-shrinkwrap.json go.sum *~ ~$*"
 )
-_DATABASE_COMPANIONS = ("-lock", "-turns")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.{0,200}?)[\w+/]{40}")
 
 
 def by_folder_name(path: str) -> Skip | None:
@@ -52,10 +60,23 @@ def by_file_name(name: str) -> Skip | None:
     return Skip.GENERATED if _GENERATED.match(name) else None
 
 
+def by_content(start: bytes) -> Skip | None:
+    """For a file whose name does not tell its kind. `start` is all of it, or more than may be."""
+    try:
+        text = decode(start)
+    except NotTextError:
+        return Skip.BINARY
+    if len(start) > MAX_CODE_BYTES:
+        return Skip.LARGE
+    if _PRIVATE_KEY.search(text):
+        return Skip.SECRET
+    # Prose may have long lines too, but it has spaces, or is in a script that needs none.
+    has_long_lines = len(text) > 1000 * (text.count("\n") + 1)
+    is_dense = text.count(" ") < len(text) / 12 and len(start) < 1.2 * len(text)
+    return Skip.GENERATED if has_long_lines and is_dense else None
+
+
 def is_database_file(path: str) -> bool:
     """Told without opening it, since closing a file drops this process's locks on it."""
-    for ending in _DATABASE_COMPANIONS:
-        path = path.removesuffix(ending)
-    return any(os.path.exists(path + ending) for ending in _DATABASE_COMPANIONS) and (
-        os.path.isfile(path)
-    )
+    database = re.sub("-(lock|turns)$", "", path)
+    return os.path.exists(f"{database}-turns") and os.path.exists(f"{database}-lock")

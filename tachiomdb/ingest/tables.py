@@ -102,3 +102,15 @@ def read_table(lines: Sequence[str], known: Known, separators: str = ",;\t|") ->
     if is_id_and_text or headers.is_data(sample[start:], known):
         return Table(sample[:start], None, rows, is_id_and_text)
     return Table(sample[:start], rows[0], rows[1:])
+
+
+def table_of_rows(rows: list[Row], known: Known) -> Table:
+    """The table in a spreadsheet's rows, which need no splitting. There must be at least one."""
+    sample = rows[:_SAMPLE_ROWS]
+    if len(rows[0].cells) > 1:
+        start = headers.table_start(sample, "\t", known)
+    else:
+        start = headers.column_start(sample, known)
+    if headers.is_data(sample[start:], known):
+        return Table(rows[:start], None, rows[start:])
+    return Table(rows[:start], rows[start], rows[start + 1 :])

@@ -1,0 +1,90 @@
+"""The text that a browser shows of HTML, and its headings."""
+
+import re
+from html.parser import HTMLParser
+
+from tachiomdb.ingest.sections import Heading, Section
+
+_UNSHOWN = {"script", "style", "template", "svg", "nav", "noscript", "iframe", "select"}
+_LEVELS = {"title": 0, **{f"h{level}": level for level in range(1, 7)}}
+_PARAGRAPHS = re.compile(
+    "p|div|pre|blockquote|[uod]l|table|hr|section|article|aside|main|header|footer|figure|"
+    "figcaption|details|summary|address|form|fieldset|center|body"
+)
+_LINES = {"br", "li", "tr", "dt", "dd", "caption"}
+_GAPS = ("", " ", "\n", "\n\n")  # the narrowest first
+_ANCHOR_SIGNS = ("¶", "§", "#")  # which manuals put beside a heading, as a link to it
+
+
+class _Reader(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[Heading | Section] = []
+        self._pieces: list[str] = []
+        self._gap = ""  # the white space that is due before the next text
+        self._line = 1  # where the first of the pieces is
+        self._level: int | None = None  # of the heading that is being read
+        self._unshown: list[str] = []  # an element that is not shown, once for each that is open
+        self._is_preformatted = False
+
+    def end_part(self) -> None:
+        text = "".join(self._pieces)
+        if self._level is None:
+            self.parts.append(Section(text, {"line": self._line}, {}))
+        else:
+            self.parts.append(Heading(self._level, text))
+        self._pieces, self._level = [], None
+
+    def _separate(self, tag: str) -> None:
+        gap = "\n\n" if _PARAGRAPHS.fullmatch(tag) else "\n" if tag in _LINES else ""
+        self._gap = max(self._gap, gap or " " * (tag in ("td", "th")), key=_GAPS.index)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._unshown:
+            self._unshown += [tag] * (tag == self._unshown[0])
+        elif tag in _UNSHOWN or (tag == "div" and ("role", "navigation") in attrs):
+            self._unshown = [tag]
+        elif tag in _LEVELS:
+            self.end_part()
+            self._level = _LEVELS[tag]
+        else:
+            if self._level is not None and self._pieces and tag == "p":  # a heading left open
+                self.end_part()
+            self._is_preformatted |= tag == "pre"
+            self._separate(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._unshown:
+            del self._unshown[: tag == self._unshown[0]]
+        elif tag in _LEVELS:
+            self.end_part()
+        else:
+            self._is_preformatted &= tag != "pre"
+            self._separate(tag)
+
+    def handle_data(self, data: str) -> None:
+        if self._unshown or (self._level is not None and data in _ANCHOR_SIGNS):
+            return
+        text = data if self._is_preformatted else " ".join(data.split())
+        if not self._is_preformatted and data[:1].isspace():
+            self._gap = self._gap or " "
+        if text:
+            if not self._pieces:
+                self._line = self.getpos()[0] + data[: -len(data.lstrip())].count("\n")
+            self._pieces.append(self._gap * bool(self._pieces) + text)
+            self._gap = " " * (not self._is_preformatted and data[-1].isspace())
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        """Browsers take "<![" for a comment, where the base class may raise."""
+        return self.parse_bogus_comment(i)
+
+
+def web_page(html: str) -> list[Heading | Section]:
+    reader = _Reader()
+    # A last tag flushes the text before it. `close` would too, but is quadratic in unclosed tags.
+    reader.feed(html + "<p>")
+    reader.end_part()
+    parts = [part for part in reader.parts if part.text.strip()]
+    first, second, *_ = [part.text for part in parts if isinstance(part, Heading)] + ["", ""]
+    is_repeated = parts and parts[0] == Heading(0, first) and second and second in first
+    return parts[1:] if is_repeated else parts  # a title mostly repeats the first heading
