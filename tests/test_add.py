@@ -273,11 +273,11 @@ def test_a_record_that_moves_to_another_file_keeps_its_id(con, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="making a link needs a privilege")
-def test_a_folder_replaced_by_a_link_is_pruned(con, folder, tmp_path):
+def test_a_folder_replaced_by_a_link_has_moved(con, folder, tmp_path):
     con.add(tmp_path)
     count = len(con)
     folder.symlink_to(folder.rename(tmp_path / "moved"))
-    assert con.add(tmp_path, prune=True).removed == 2
+    assert list(con.add(tmp_path, prune=True).changes.values()) == ["moved", "moved"]
     assert len(con) == con.count({"source": {"$prefix": str(tmp_path / "moved")}}) == count
 
 

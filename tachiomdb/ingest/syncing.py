@@ -16,6 +16,7 @@ from tachiomdb.ingest.batching import Batch
 from tachiomdb.ingest.editing import Change, Editor, check_sections
 from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.fingerprints import Fingerprint, from_source, under
+from tachiomdb.ingest.moving import Move, apply_move, find_moves
 from tachiomdb.ingest.skipping import Skip
 from tachiomdb.ingest.store import Store
 from tachiomdb.types import Added, Progress
@@ -24,7 +25,7 @@ _FILES_AT_ONCE = 256  # in one filter, or moved or removed in one commit
 
 
 class Sync:
-    """One call of `add`: compare, update what differs, and prune."""
+    """One call of `add`: compare, follow moves, update what differs, and prune."""
 
     def __init__(
         self,
@@ -105,6 +106,16 @@ class Sync:
             )
         }
 
+    def _follow(self, moves: dict[Path, Move]) -> None:
+        for new, move in moves.items():
+            self._stored.pop(move.old, None)
+            self._stored[new] = move.fingerprint._replace(disk_depth=self._disk_depth(new.parent))
+
+        def write(new: Path) -> None:
+            apply_move(self._con, moves[new].old, new, self._stored[new].disk_depth)
+
+        self._in_commits(list(moves), "moving", write)
+
     def _in_commits(self, paths: list[Path], stage: str, write: Callable[[Path], object]) -> None:
         for first in range(0, 0 if self._dry_run else len(paths), _FILES_AT_ONCE):
             self._report(stage, first, len(paths))
@@ -159,8 +170,11 @@ class Sync:
         self._selection.find()
         self._take_stock()
         digests = self._differing()
+        self._follow(moves := find_moves(con, digests, self._selection.files))
+        self._changes |= {str(new): "moved" for new in moves if new in digests}
+        outdated = [path for path, digest in digests.items() if not self._is_stored(path, digest)]
         doomed = self._doomed()
-        encoded = self._update(list(digests), Editor(con, self._encoder, doomed))
+        encoded = self._update(outdated, Editor(con, self._encoder, doomed))
         self._in_commits(sorted(doomed), "pruning", lambda p: con.delete(where=from_source(str(p))))
         self._changes |= dict.fromkeys(map(str, sorted(doomed)), "removed")
         counts = Counter(self._changes.values())
