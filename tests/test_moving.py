@@ -1,5 +1,6 @@
 """Renamed files and moved folders keep their vectors."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -120,3 +121,21 @@ def test_a_file_with_a_fingerprint_of_two_fields_is_followed_and_updated(con, tm
     con.insert(f"{source}#0-1", text=data.decode(), metadata=mark)
     assert con.add(file).changes == {str(file): "changed"} and not con.count({"source": source})
     assert [d.text for d in con.scan({"source": str(file)})] == ["Title\n\nText."]
+
+
+def test_the_verbs_take_relative_paths(con, run, path, old, monkeypatch):
+    def texts(*arguments):
+        return [json.loads(line)["text"] for line in run("get", path, *arguments).splitlines()]
+
+    def where(condition):
+        return texts("--where", json.dumps({"source": condition}))
+
+    con.insert("mine", text="Mine", metadata={"source": "wiki"})
+    monkeypatch.chdir(old / "a")
+    assert texts("../records.jsonl") == where("../records.jsonl") == ["Tern", "Gull"]
+    assert texts(".", "same.txt") == where({"$prefix": "./"}) == ["One text twice."]
+    assert where({"$prefix": "../rec"}) == ["Tern", "Gull"] and where("wiki") == ["Mine"]
+    assert len(where({"$nin": ["same.txt", "wiki"]})) == len(con) - 2
+    assert run("delete", path, "", "sam") == "deleted 0 documents\n"
+    shutil.rmtree(old / "b")
+    assert run("delete", path, "../b", "same.txt") == "deleted 2 documents\n"

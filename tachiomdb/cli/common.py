@@ -1,6 +1,7 @@
 """What the verbs share: arguments, opening a file, and printing safely."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,10 @@ import click
 
 import tachiomdb
 from tachiomdb.cli import tagged
+from tachiomdb.ingest.finding import source_path
 
 _JOINERS = "\u200c\u200d"  # invisible, but needed to spell Persian, Indic scripts and emoji
+_ON_PATHS = ("$eq", "$ne", "$in", "$nin")
 
 PATH = click.Path(path_type=Path, readable=False)
 file_argument = click.argument("file", type=PATH)
@@ -25,6 +28,38 @@ effort_option = click.option(
 )
 
 
+def _with_absolute_paths(condition: Any) -> Any:
+    """A condition on `source`, with its paths as `add` records them."""
+    if isinstance(condition, str) and condition and "\0" not in condition:
+        return str(source_path(condition))
+    if isinstance(condition, list):
+        return list(map(_with_absolute_paths, condition))
+    if not isinstance(condition, dict):
+        return condition
+    absolute = {
+        operator: _with_absolute_paths(value) if operator in _ON_PATHS else value
+        for operator, value in condition.items()
+    }
+    if isinstance(prefix := condition.get("$prefix"), str) and prefix:
+        # Only its folder is resolved: the rest may be half of a name.
+        folder, rest = (prefix, "") if prefix in (".", "..") else os.path.split(prefix)
+        absolute["$prefix"] = os.path.join(_with_absolute_paths(folder or "."), rest)
+    return absolute
+
+
+def _either_spelling(where: Any) -> Any:
+    """A filter in which a `source` matches as it is written, or as the path that it names."""
+    if not isinstance(where, dict):
+        return list(map(_either_spelling, where)) if isinstance(where, list) else where
+    rest = {k: _either_spelling(v) if k.startswith("$") else v for k, v in where.items()}
+    if (absolute := _with_absolute_paths(where.get("source"))) == where.get("source"):
+        return rest
+    written = rest.pop("source")
+    is_negative = isinstance(written, dict) and not written.keys().isdisjoint(("$ne", "$nin"))
+    either = {"$and" if is_negative else "$or": [{"source": written}, {"source": absolute}]}
+    return {"$and": [rest, either]} if rest else either
+
+
 def _read_filter(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
     try:
         filters = [tagged.loads(text) for text in given]
@@ -32,7 +67,7 @@ def _read_filter(context: click.Context, parameter: click.Parameter, given: tupl
         raise click.BadParameter(f"it is not JSON: {error}") from error
     if not all(isinstance(where, dict) for where in filters):
         raise click.BadParameter("""it must be a JSON object, such as '{"year": 2024}'""")
-    return {"$and": filters} if len(filters) > 1 else next(iter(filters), None)
+    return _either_spelling({"$and": filters} if filters[1:] else next(iter(filters), None))
 
 
 where_option = click.option(
