@@ -27,14 +27,16 @@ def assert_needs(extra, package, call, monkeypatch):
 
 def test_a_model_by_name(path, monkeypatch):
     def connect():
-        tachiomdb.connect(path, model=tachiomdb.DEFAULT_MODEL)
+        tachiomdb.connect(path, model="some/model")
 
-    assert_needs("text", "sentence_transformers", connect, monkeypatch)
+    for module in ("light", "forwards", "network"):
+        monkeypatch.delitem(sys.modules, f"tachiomdb.encoders.{module}", raising=False)
+    assert_needs("text", "onnxruntime", connect, monkeypatch)
     assert not list(path.parent.iterdir())
 
 
 @pytest.mark.parametrize(
-    ("name", "package"), [("a.pdf", "pypdf"), ("a.txt", "semantic_text_splitter")]
+    ("name", "package"), [("a.pdf", "pypdfium2"), ("a.txt", "semantic_text_splitter")]
 )
 def test_files_with_an_encoder_of_ones_own(path, tmp_path, monkeypatch, name, package):
     (tmp_path / name).write_text("Tea.")
@@ -55,5 +57,15 @@ def test_an_adapter(monkeypatch, package):
 def test_importing_the_core_imports_no_extra():
     program = "import sys, tachiomdb.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    optional = {"ir_measures", "pypdf", "scipy", "semantic_text_splitter", "torch"}
+    optional = {
+        "ir_measures",
+        "onnxruntime",
+        "pypdfium2",
+        "anydoc",
+        "chardet",
+        "pathspec",
+        "scipy",
+        "semantic_text_splitter",
+        "torch",
+    }
     assert "tachiomdb.cli" in loaded and optional.isdisjoint(loaded)

@@ -115,7 +115,7 @@ def test_the_smallest_encoder_has_two_methods(path):
 
 
 def test_the_real_model(path, capfd):
-    library = pytest.importorskip("sentence_transformers")
+    pytest.importorskip("onnxruntime")
     ending = "Zebras sleep standing up, because lions hunt at night."
     texts = {"long": f"{FILLER[:1200]} {ending}", "tea": "Green tea is steamed.", "dots": "..."}
     texts["as long as tea"] = "Black tea is dried."
@@ -133,10 +133,41 @@ def test_the_real_model(path, capfd):
         assert {"Zebra", "sleep"} <= {texts["long"][slice(*span)] for span in spans if span}
     assert capfd.readouterr() == ("", "")
 
-    # Loaded by hand it is float32, while by name it may have been bfloat16.
-    loaded = library.MultiVectorEncoder(tachiomdb.DEFAULT_MODEL)
+
+def test_the_real_model_gives_unreadable_texts_low_scores(path):
+    pytest.importorskip("onnxruntime")
+    with tachiomdb.connect(path, model=tachiomdb.DEFAULT_MODEL) as con:
+        con.insert_many([Document("unread", text="猫喜欢睡觉" * 60), Document("tea", text="Tea.")])
+        for query in ("tea 绿茶", "股票价格 2024"):
+            assert con.search(query, ids="unread").fetchone().mean_score < 0.4
+        with pytest.raises(DataError, match="cannot read any word"):
+            con.search("股票价格。")
+
+
+def test_the_real_model_is_the_same_in_both_runtimes(path, tmp_path, monkeypatch):
+    library = pytest.importorskip("sentence_transformers")
+    text, query = "Zebras sleep standing up, since lions hunt at night.", "how do zebras sleep?"
+    with tachiomdb.connect(path, model=tachiomdb.DEFAULT_MODEL) as light:
+        monkeypatch.setenv("TACHIOMDB_RUNTIME", "torch")  # in bfloat16, if the processor has it
+        with tachiomdb.connect(
+            other := tmp_path / "torch.tdb", model=tachiomdb.DEFAULT_MODEL
+        ) as con:
+            con.insert("a", text=text)
+            with tachiomdb.connect(path) as by_torch:
+                by_torch.insert("a", text=text)
+        monkeypatch.delenv("TACHIOMDB_RUNTIME")
+        with tachiomdb.connect(other) as by_light:
+            by_light.insert("tea", text="Green tea is steamed.")
+            assert [hit.id for hit in by_light.search(query)] == ["a", "tea"]
+        asked = light.encode_query(query)
+        (document,) = light.encode([Document("a", text=text)])
+
+    loaded = library.MultiVectorEncoder(tachiomdb.DEFAULT_MODEL)  # in float32
     with tachiomdb.connect(path, model=loaded) as con:
-        assert con.search("how do zebras sleep?").fetchone().id == "long"
+        (exact,) = con.encode([Document("a", text=text)])
+        assert exact.token_ids.tolist() == document.token_ids.tolist()
+        assert 0.995 < (exact.vectors * document.vectors).sum(axis=1).min() < 0.99999  # 8 bits
+        assert (con.encode_query(query) * asked).sum(axis=1).min() > 0.99999
         assert con.stats().model == tachiomdb.DEFAULT_MODEL
     word = loaded.tokenizer.convert_tokens_to_ids("water")
     next(p for n, p in loaded.named_parameters() if "word_embeddings" in n).data[word] *= -1

@@ -1,7 +1,7 @@
 """What an encoder must offer, and encoding texts of any length with one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import ceil
 from typing import Any, Protocol, runtime_checkable
 
@@ -31,6 +31,13 @@ class Encoder(Protocol):
 
     def encode_queries(self, texts: Sequence[str]) -> Iterable[ArrayLike]:
         """Each text's vectors [tokens, dim]."""
+
+
+def tokens_after_prompt(tokenizer: Any, prompt: str, text: str) -> list[Token]:
+    """What a `tokenizers.Tokenizer` makes of both. The prompt's tokens count as special."""
+    encoding, skip = tokenizer.encode(prompt + text), len(prompt)
+    pairs = zip(encoding.ids, encoding.offsets, strict=True)
+    return [(token, max(start - skip, 0), max(end - skip, 0)) for token, (start, end) in pairs]
 
 
 def _measure(encoder: Any, is_query: bool) -> tuple[Callable[[str], int], int] | None:
@@ -89,11 +96,20 @@ def _readable_windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece
     return windows(encoder, readable(encoder, text, is_query), is_query)
 
 
-def encode_windows(encoder: Encoder, texts: Sequence[str], is_query: bool) -> list[list[Encoded]]:
-    """For each text, what the encoder makes of each of its windows."""
+def encode_windows(
+    encoder: Encoder, texts: Sequence[str], is_query: bool, spread: Callable[..., Iterable] = map
+) -> list[list[Encoded]]:
+    """For each text, what the encoder makes of each of its windows.
+
+    An encoder that `uses_one_core` gets them one by one from `spread`, a `map` over threads.
+    """
     split = [_readable_windows(encoder, text, is_query) for text in texts]
     pieces = [piece for own in split for _, piece in own]
-    made = list(encoder.encode_queries(pieces) if is_query else encoder.encode_documents(pieces))
+    encode = encoder.encode_queries if is_query else encoder.encode_documents
+    if len(pieces) > 1 and getattr(encoder, "uses_one_core", False):
+        made = list(chain.from_iterable(spread(encode, ([piece] for piece in pieces))))
+    else:
+        made = list(encode(pieces))
     if len(made) != len(pieces):
         raise DataError(f"the encoder returned {len(made)} results for {len(pieces)} texts")
     results = (part if isinstance(part, Encoded) else Encoded(part) for part in made)

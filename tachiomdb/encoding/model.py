@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tachiomdb.encoders import pretrained, sketches
 from tachiomdb.encoders.encoder import Encoder
+from tachiomdb.encoders.with_torch import TorchEncoder
 from tachiomdb.encoding import identity
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError, OperationalError, ProgrammingError
@@ -46,14 +47,14 @@ class Model:
         self._loading = threading.Lock()
         self._agreed: _State | None = None  # the last one that the encoder was checked against
         if self._is_named:
-            name = check_model_name(pretrained.full_name(os.fspath(model)))
-            self._info = ModelInfo(name, loadable=True)
+            name, revision = pretrained.split_name(os.fspath(model))
+            self._info = check_model_info(ModelInfo(name, revision, loadable=True))
         elif isinstance(model, ModelInfo):
             self._info = check_model_info(model)
         elif isinstance(model, Encoder):
             self._adopt(model)
         elif hasattr(model, "encode_document") and hasattr(model, "token_pooling"):
-            self._adopt(pretrained.PretrainedEncoder(model))
+            self._adopt(TorchEncoder(model))
         elif model is not None:
             raise DataError(
                 "model must be a name, a folder, a ModelInfo, or an object with encode_documents "
@@ -71,8 +72,11 @@ class Model:
         self._info, self.loaded = identity.with_sketches(info, encoder), encoder
 
     def _to_load(self, recorded: ModelInfo | None) -> ModelInfo | None:
-        """The file's record comes first, since it pins the revision."""
-        return next((info for info in (recorded, self._info) if info and info.loadable), None)
+        """The file's record comes first, since it pins the revision unless the caller does."""
+        wanted = next((info for info in (recorded, self._info) if info and info.loadable), None)
+        if wanted and self._is_named and self._info and self._info.revision:
+            return wanted._replace(revision=self._info.revision)
+        return wanted
 
     def _load(self, recorded: ModelInfo | None) -> Encoder:
         with self._loading:

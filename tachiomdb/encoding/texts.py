@@ -1,5 +1,6 @@
 """Encoding documents and queries that come as text."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from tachiomdb.encoders.encoder import Encoder, encode_windows, is_unreadable, s
 from tachiomdb.encoding.model import Model
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
+from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.types import ArrayLike, Document, Encoded
 from tachiomdb.validation.documents import check_document, check_record, each_document
 from tachiomdb.validation.requests import check_query
@@ -17,6 +19,13 @@ from tachiomdb.validation.scalars import check_string
 MAX_ENCODED_TEXT = 1 << 20  # characters, so that a text has no more tokens than a document may
 BATCH_TEXTS = 128
 _BATCH_CHARACTERS = 1 << 18
+
+
+def _encode(encoder: Encoder, texts: Sequence[str], is_query: bool) -> Iterator[list[Encoded]]:
+    """Each text's windows. OMP_NUM_THREADS limits the threads, as it does for torch."""
+    limit, cores = os.environ.get("OMP_NUM_THREADS", ""), available_cores()
+    threads = min(int(limit) or cores, cores) if limit.isdecimal() else cores
+    return iter(encode_windows(encoder, texts, is_query, Workers(threads).map))
 
 
 def _joined(document: Document, windows: list[Encoded]) -> Document:
@@ -50,7 +59,7 @@ class Encoding:
 
     def _encode_batch(self, batch: Sequence[Document]) -> Iterator[Document]:
         texts = [str(document.text) for document in batch if document.vectors is None]
-        made = iter(encode_windows(self.encoder(), texts, is_query=False))
+        made = _encode(self.encoder(), texts, is_query=False)
         for document in batch:
             yield document if document.vectors is not None else _joined(document, next(made))
 
@@ -104,7 +113,7 @@ class Encoding:
                     "knows the language"
                 )
         encoder = self._model.encoder(is_query=True) if texts else None
-        made = iter(() if encoder is None else encode_windows(encoder, [t for t, _ in texts], True))
+        made = iter(()) if encoder is None else _encode(encoder, [t for t, _ in texts], True)
         return [
             np.concatenate([check_query(window.vectors, owner) for window in next(made)])
             if isinstance(query, str)
