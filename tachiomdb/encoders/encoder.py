@@ -10,8 +10,6 @@ import numpy as np
 from tachiomdb.errors import DataError, needs_extra
 from tachiomdb.types import ArrayLike, Encoded
 
-_PASSAGE_CHARACTERS = 1000  # for an encoder that states no length
-
 # A token's id, start and end in the text. A special token, which has no text, starts where it ends.
 Token = tuple[int, int, int]
 Piece = tuple[int, str]  # a part of a text: where it starts, and the part itself
@@ -40,34 +38,20 @@ def tokens_after_prompt(tokenizer: Any, prompt: str, text: str) -> list[Token]:
     return [(token, max(start - skip, 0), max(end - skip, 0)) for token, (start, end) in pairs]
 
 
-def _measure(encoder: Any, is_query: bool) -> tuple[Callable[[str], int], int] | None:
-    """How to count a text's tokens, and how many the encoder takes at once."""
-    length = getattr(encoder, "query_length" if is_query else "document_length", None)
-    if not length or not hasattr(encoder, "tokenize"):
-        return None
-    return lambda text: len(encoder.tokenize(text, is_query)), length
-
-
-def _split(text: str, size: Callable[[str], int], capacity: Any, markdown: bool) -> list[Piece]:
-    with needs_extra("files", "splitting text"):
-        from semantic_text_splitter import MarkdownSplitter, TextSplitter
-
-    splitter = MarkdownSplitter if markdown else TextSplitter
-    return splitter.from_callback(size, capacity).chunk_indices(text)
-
-
-def passages(encoder: Encoder, text: str, markdown: bool) -> list[Piece]:
-    """Pieces that each fit the encoder, cut at the largest boundary that allows it."""
-    return _split(text, *(_measure(encoder, False) or (len, _PASSAGE_CHARACTERS)), markdown)
-
-
-def windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece]:
+def windows(encoder: Any, text: str, is_query: bool) -> list[Piece]:
     """The text whole or, if the encoder would cut it off, in pieces of about equal length."""
-    if measure := _measure(encoder, is_query):
-        size, length = measure
-        if (tokens := size(text)) > length:
-            return _split(text, size, (ceil(tokens / ceil(tokens / length)), length), False)
-    return [(0, text)]
+
+    def size(piece: str) -> int:
+        return len(encoder.tokenize(piece, is_query))
+
+    length = getattr(encoder, "query_length" if is_query else "document_length", None)
+    if not length or not hasattr(encoder, "tokenize") or (tokens := size(text)) <= length:
+        return [(0, text)]
+    with needs_extra("files", "splitting text"):
+        from semantic_text_splitter import TextSplitter
+
+    even = ceil(tokens / ceil(tokens / length))
+    return TextSplitter.from_callback(size, (even, length)).chunk_indices(text)
 
 
 def readable(encoder: Any, text: str, is_query: bool) -> str:
