@@ -42,9 +42,9 @@ class Handler(BaseHTTPRequestHandler):
         is_found = is_known and (file := self.server.commits[commit] / name).is_file()
         self.content = file.read_bytes() if is_found else b""
         self.send_response(200 if is_found else 404)
-        if is_known:
+        if is_found or (is_known and not self.server.is_mirror):
             self.send_header("X-Repo-Commit", commit)
-        if not is_found:
+        if not is_found and not self.server.is_mirror:
             self.send_header("X-Error-Code", "EntryNotFound" if is_known else "RevisionNotFound")
         self.send_header("ETag", hashlib.sha256(self.content).hexdigest())
         self.send_header("Content-Length", str(len(self.content)))
@@ -59,6 +59,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Hub(ThreadingHTTPServer):
+    is_mirror = False  # which does not say why a file is not found
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.requests, self.branches = folder, [], {"main": OLD, "v1": OLD}
@@ -91,7 +93,9 @@ def hub(tmp_path):
     server.stop()
 
 
-def test_the_hub_is_asked_only_for_what_the_cache_lacks(hub, tmp_path):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_the_hub_is_asked_only_for_what_the_cache_lacks(hub, tmp_path, is_mirror):
+    hub.is_mirror = is_mirror
     assert hub.connect("a.tdb", "some/model") == ["some/model", OLD] and hub.requests
     for file, model in (("a.tdb", ""), ("b.tdb", "some/model")):
         assert hub.connect(file, model) == ["some/model", OLD] and not hub.requests

@@ -94,5 +94,9 @@ class HubFiles(ModelFiles):
         hub = _hub()
         try:
             return Path(hub.hf_hub_download(self.name, file, revision=self.revision))
-        except hub.errors.RemoteEntryNotFoundError:
+        except hub.errors.EntryNotFoundError as error:
+            # A mirror's plain 404 comes wrapped, as a lost connection does.
+            response = getattr(error, "response", getattr(error.__cause__, "response", None))
+            if response is None or response.status_code != 404:
+                raise
             return None
