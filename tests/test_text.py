@@ -138,8 +138,8 @@ def test_the_real_model_gives_unreadable_texts_low_scores(path):
     pytest.importorskip("onnxruntime")
     with tachiomdb.connect(path, model=tachiomdb.DEFAULT_MODEL) as con:
         con.insert_many([Document("unread", text="猫喜欢睡觉" * 60), Document("tea", text="Tea.")])
-        for query in ("tea 绿茶", "股票价格 2024"):
-            assert con.search(query, ids="unread").fetchone().mean_score < 0.4
+        for query in ("tea 绿茶", "股票价格 2024", "..."):
+            assert con.search(query, ids="unread").fetchone().mean_score < 0.02
         with pytest.raises(DataError, match="cannot read any word"):
             con.search("股票价格。")
 

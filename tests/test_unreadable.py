@@ -25,6 +25,7 @@ def test_they_are_left_out_of_documents_and_queries(path):
     with tachiomdb.connect(path, model=AsciiEncoder()) as con:
         con.insert_many([Document("mixed", text=text), Document("none", text="кофе " * 100)])
         assert [len(con.get(name).vectors) for name in ("mixed", "none")] == [4, 1]
+        assert abs(con.search("tea", ids="none").fetchone().score) < 0.02
         np.testing.assert_array_equal(con.encode_query("молоко tea"), con.encode_query("tea"))
         assert text[slice(*con.explain("вода too", "mixed")[-1].span)] == "too"
 

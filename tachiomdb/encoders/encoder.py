@@ -70,10 +70,10 @@ def readable(encoder: Any, text: str, is_query: bool) -> str:
     return "".join(characters)
 
 
-def is_unreadable(encoder: Encoder, query: str) -> bool:
-    """Whether a query has words that the model cannot read, and only punctuation besides."""
-    left = readable(encoder, query, is_query=True)
-    return left != query and not any(map(str.isalnum, left))
+def is_unreadable(encoder: Encoder, text: str, is_query: bool) -> bool:
+    """Whether a text has words that the model cannot read, and only punctuation besides."""
+    left = readable(encoder, text, is_query)
+    return left != text and not any(map(str.isalnum, left))
 
 
 def _readable_windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece]:

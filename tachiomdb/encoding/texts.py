@@ -19,6 +19,7 @@ from tachiomdb.validation.scalars import check_string
 MAX_ENCODED_TEXT = 1 << 20  # characters, so that a text has no more tokens than a document may
 BATCH_TEXTS = 128
 _BATCH_CHARACTERS = 1 << 18
+_FAINT = 0.01  # not 0, since a row of zeros is padding
 
 
 def _encode(encoder: Encoder, texts: Sequence[str], is_query: bool) -> Iterator[list[Encoded]]:
@@ -33,6 +34,12 @@ def _joined(document: Document, windows: list[Encoded]) -> Document:
     vectors, ids = zip(*checked, strict=True)
     token_ids = None if any(own is None for own in ids) else np.concatenate(ids)
     return document._replace(vectors=np.concatenate(vectors), token_ids=token_ids)
+
+
+def _faint(document: Document) -> Document:
+    """With one short vector, which matches nothing. An empty text's would match short queries."""
+    token_ids = None if document.token_ids is None else document.token_ids[:1]
+    return document._replace(vectors=_FAINT * document.vectors[:1], token_ids=token_ids)
 
 
 class Encoding:
@@ -59,9 +66,14 @@ class Encoding:
 
     def _encode_batch(self, batch: Sequence[Document]) -> Iterator[Document]:
         texts = [str(document.text) for document in batch if document.vectors is None]
-        made = _encode(self.encoder(), texts, is_query=False)
+        made = _encode(encoder := self.encoder(), texts, is_query=False)
         for document in batch:
-            yield document if document.vectors is not None else _joined(document, next(made))
+            if document.vectors is not None:
+                yield document
+            elif is_unreadable(encoder, str(document.text), is_query=False):
+                yield _faint(_joined(document, next(made)))
+            else:
+                yield _joined(document, next(made))
 
     def documents(self, documents: Iterable[Document]) -> Iterator[Document]:
         """The documents in order, with vectors added to those that have only text."""
@@ -92,7 +104,9 @@ class Encoding:
         """Whether a query has anything for the model to encode. This may load the model."""
         if not check_string(text, "the query", MAX_ENCODED_TEXT).strip():
             return False
-        return not self.available() or not is_unreadable(self._model.encoder(is_query=True), text)
+        return not self.available() or not is_unreadable(
+            self._model.encoder(is_query=True), text, True
+        )
 
     def queries(self, queries: Sequence[ArrayLike], owners: Sequence[str]) -> list[np.ndarray]:
         """Each query, text or vectors, as contiguous float32 [tokens, dim]."""
