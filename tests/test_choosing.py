@@ -168,3 +168,8 @@ def test_what_was_named_is_pruned_only_by_exclude(con, root):
     con.add([root / "a.log", root / "out"])
     assert con.add(root, prune=True).removed == 0
     assert con.add(root, exclude=["out", "a.log"], prune=True).removed == 2
+
+
+def test_a_faulty_pattern_creates_no_database(run, path, root, words):
+    assert "--include takes patterns" in run("add", path, root, "--include", "")
+    assert not path.exists()

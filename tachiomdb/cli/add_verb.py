@@ -11,6 +11,7 @@ import click
 import tachiomdb
 from tachiomdb.cli import common
 from tachiomdb.cli.progress import progress_bar
+from tachiomdb.ingest.patterns import check_patterns
 
 
 def _model_for(file: Path, collection: str | None) -> str | None:
@@ -81,6 +82,8 @@ def add(
     PATHS are files or folders. In a folder, what Git ignores is skipped, as are hidden files,
     secrets, dependencies and binaries. Unchanged files cost little, so run it whenever you like.
     """
+    for name in ("include", "exclude"):  # before FILE is created
+        check_patterns(f"--{name}", options[name])
     with progress_bar() as progress:
         progress("opening", 0, None)
         if options["dry_run"]:
