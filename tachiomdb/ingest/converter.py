@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-REFUSED = 3  # its exit status if the library raised; standard error then ends with the cause
+REFUSED = 3  # its exit status if the library raised; its last line is then the cause
 _MEMORY_BYTES = 4 << 30
 
 
@@ -120,7 +120,7 @@ def main(name: str, most_bytes: str, *arguments: str) -> None:
                 raise OverflowError(f"it unpacks to over {int(most_bytes) >> 20} MiB")
             sys.stdout.buffer.write(line + b"\n")
     except BaseException as error:  # a panic in Rust is no Exception
-        print("\n" + json.dumps(str(error) or type(error).__name__), file=sys.stderr)
+        print(json.dumps(str(error) or type(error).__name__))
         sys.exit(REFUSED)
 
 

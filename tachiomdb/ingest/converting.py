@@ -50,7 +50,12 @@ def convert(name: str, what: str, data: bytes, *arguments: str) -> list[Any]:
     command = [sys.executable, "-P", converter.__file__, name, str(most_bytes), *arguments]
     try:
         done = subprocess.run(
-            command, input=data, capture_output=True, timeout=seconds, env=environment
+            command,
+            input=data,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            timeout=seconds,
+            env=environment,
         )
     except subprocess.TimeoutExpired:
         raise DataError(f"reading it took over {seconds:.0f} seconds") from None
@@ -58,7 +63,7 @@ def convert(name: str, what: str, data: bytes, *arguments: str) -> list[Any]:
         return list(map(json.loads, io.BytesIO(done.stdout)))
     cause = "it is damaged, or needs too much memory"
     if done.returncode == converter.REFUSED:
-        cause = json.loads(done.stderr.splitlines()[-1])
+        cause = json.loads(done.stdout.rstrip().rpartition(b"\n")[2])
     if re.search("password|encrypted", cause, re.IGNORECASE) or _ENCRYPTED_OFFICE_FILE in data:
         raise DataError("it is protected by a password")
     raise DataError(f"it is not a readable {what}: {cause[:200]}")
