@@ -282,7 +282,7 @@ def test_a_folder_replaced_by_a_link_has_moved(con, folder, tmp_path):
 
 
 def test_a_locked_pdf_is_named(con, tmp_path):
-    (book := pdf("Secret")).encrypt("password", algorithm="AES-128")
+    (book := pdf("Secret")).encrypt("password", algorithm="RC4-128")
     book.write(tmp_path / "book.pdf")
     assert list(con.add(tmp_path).failures.values()) == ["it is protected by a password"]
 

@@ -89,7 +89,7 @@ def test_pruning_hands_the_vectors_of_a_renamed_and_edited_file_on(con, old):
 
 def test_a_copy_takes_nothing_from_its_original(con, old, tmp_path):
     before = state(con)
-    con.add(shutil.copytree(old, tmp_path / "copy"), prune=True)
+    con.add(shutil.copytree(old, tmp_path / "copy", copy_function=shutil.copy), prune=True)
     assert len(con) == 2 * len(before) and set(state(con)) > set(before)
 
 
