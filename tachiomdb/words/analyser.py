@@ -1,0 +1,72 @@
+"""From text to terms: the numbers under which words are indexed and looked up."""
+
+import string
+import threading
+from functools import cache
+from typing import NamedTuple
+
+import Stemmer
+from xxhash import xxh3_64_intdigest
+
+from tachiomdb.words.folding import fold
+from tachiomdb.words.splitting import Kind, runs
+
+DEFAULT_LANGUAGE, NO_STEMMING = "english", "none"
+LANGUAGES = (*Stemmer.algorithms(), NO_STEMMING)
+SEQUENCE = (Kind.WORD, Kind.CHARACTER)  # the kinds that phrases are made of
+_RULES = 1  # increase it when any text gets other terms, and files are then indexed again
+_LONGEST_STEMMED = 64
+# These are not stemmed, since getFile and getFiles are different things. Their marks differ so
+# that sys.path finds itself before sys.path_hooks.
+_AS_WRITTEN = {Kind.WORD_PAIR: "+", Kind.IDENTIFIER: "="}
+_AROUND_WORDS = string.punctuation.replace("+", "").replace("#", "")
+
+
+class Term(NamedTuple):
+    key: int  # a hash of 63 bits
+    kind: Kind
+    start: int
+    end: int
+
+
+def key_of(spelling: str) -> int:
+    return xxh3_64_intdigest(spelling.encode()) >> 1
+
+
+def plain_word(text: str) -> str | None:
+    """The one word of a text that is nothing more, as most are. This is only a short cut."""
+    word = text.strip(_AROUND_WORDS)
+    is_plain = word.isascii() and (word.isdigit() or (word.isalpha() and word[1:].islower()))
+    return word.lower() if is_plain else None
+
+
+class Analyser(threading.local):
+    """Of one language. Each thread has its own stemmer, which is not safe to share."""
+
+    def __init__(self, language: str) -> None:
+        self.language = language
+        stems = language != NO_STEMMING
+        self._stem = Stemmer.Stemmer(language, 0).stemWord if stems else str
+        # A stemmer's rules change between its releases, and terms of other rules would not match.
+        release = ".".join(Stemmer.version().split(".")[:2]) if stems else ""
+        self.signature = f"{_RULES} {language} {release}"
+
+    def word_key(self, folded: str) -> int:
+        return key_of(self._stem(folded) if len(folded) <= _LONGEST_STEMMED else folded)
+
+    def _key(self, kind: Kind, piece: str) -> int:
+        if kind in _AS_WRITTEN:
+            return key_of(_AS_WRITTEN[kind] + fold(piece).replace("\\", "/"))
+        return self.word_key(fold(piece))
+
+    def runs(self, text: str) -> list[list[Term]]:
+        """The terms of each word, identifier or row of characters."""
+        return [
+            [Term(self._key(kind, text[start:end]), kind, start, end) for kind, start, end in run]
+            for run in runs(text)
+        ]
+
+
+@cache
+def analyser_for(language: str | None) -> Analyser:
+    return Analyser(language or DEFAULT_LANGUAGE)
