@@ -1,0 +1,1 @@
+"""Keyword search: making a lexicon's lists, and ranking and matching phrases with them."""
