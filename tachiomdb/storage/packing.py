@@ -1,6 +1,8 @@
 """msgpack, extended to dates, integers of any size, tuples and NumPy arrays."""
 
+from collections.abc import Callable
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -42,5 +44,4 @@ def pack(value: object, keep_tuples: bool = False) -> bytes:
     return msgpack.packb(value, default=_pack_extension, strict_types=keep_tuples)
 
 
-def unpack(data: bytes | memoryview) -> Any:
-    return msgpack.unpackb(data, ext_hook=_unpack_extension)
+unpack: Callable[[bytes | memoryview], Any] = partial(msgpack.unpackb, ext_hook=_unpack_extension)
