@@ -8,11 +8,13 @@ import numpy as np
 
 from tachiomdb.engine.caches import Caches, Searchable
 from tachiomdb.engine.parts.generation import Generation
+from tachiomdb.engine.parts.lexicon import Lexicon
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.segment import Segment
 from tachiomdb.engine.parts.shelf import Shelf
 from tachiomdb.engine.parts.slab import Slab
+from tachiomdb.engine.parts.word_index import WordIndex
 from tachiomdb.errors import DroppedError
 from tachiomdb.storage import catalogue, liveness, records
 from tachiomdb.storage.copies import CopyAddresses, copy_address, read_value
@@ -60,6 +62,7 @@ class Snapshot:
         "_own_parts",
         "_prefix",
         "_searchable",
+        "_words",
         "caches",
         "txn",
     )
@@ -72,6 +75,7 @@ class Snapshot:
         self._named: dict[bytes, Any] = {}
         self._head: Head | None = None
         self._searchable: Searchable | None = None
+        self._words: WordIndex | None = None
         self._own_parts: dict[tuple[type, int], Any] = {}
 
     def within(self, prefix: bytes) -> Self:
@@ -101,7 +105,7 @@ class Snapshot:
 
     def forget_addresses(self) -> None:
         """As its transaction moves to another map than the one that the shared caches are of."""
-        self.caches, self._searchable, self._named = Caches(), None, {}
+        self.caches, self._searchable, self._words, self._named = Caches(), None, None, {}
 
     def manifest(self) -> Manifest:
         return self.caches.manifest(Manifest.stored(self.txn))
@@ -174,10 +178,25 @@ class Snapshot:
                     self.caches.latest = self._searchable
         return self._searchable
 
+    def _open_lexicon(self, number: int) -> Lexicon:
+        return self._cached(Lexicon, number, partial(Lexicon.read, self.txn, number))
+
+    def words(self) -> WordIndex:
+        if self._words is None:
+            txn, latest = self.txn, self.caches.latest_words
+            if latest is not None and latest.version == txn.version and not txn.writable:
+                self._words = latest
+            else:
+                state = self.head, self.manifest(), self.live()
+                self._words = WordIndex(txn, *state, self._open_lexicon, latest)
+                if not txn.writable and (latest is None or latest.version < txn.version):
+                    self.caches.latest_words = self._words
+        return self._words
+
     def shared_by_threads(self) -> "Snapshot":
-        """This state, for several threads to search at once."""
+        """This state, with what has been prepared of it, for several threads to search at once."""
         shared = Snapshot(SharedTransaction(self.txn), self.caches, self._began)
-        shared._head, shared._searchable = self.head, self.searchable()
+        shared._head, shared._searchable, shared._words = self.head, self._searchable, self._words
         shared._prefix = self._prefix
         return shared
 

@@ -13,13 +13,14 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Committed, Snapshot
+from tachiomdb.engine.wording import index_words
 from tachiomdb.errors import DataError, DroppedError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import catalogue, records
 from tachiomdb.storage.copies import copy_address, drop_copies, read_value, write_value
 from tachiomdb.storage.fields import Entries, entries_of
-from tachiomdb.storage.manifest import Replacement, write_model
+from tachiomdb.storage.manifest import LexiconInfo, Replacement, write_model
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
 from tachiomdb.storage.transaction import Transaction
@@ -33,6 +34,7 @@ class Prepared(NamedTuple):
 
     id: Id
     tokens: int
+    characters: int
     dimension: int
     record: bytes
     copy: bytes
@@ -46,7 +48,8 @@ def prepare(
     """vectors is contiguous float32 [tokens, dim]; token_ids is int [tokens]."""
     copy = codec.tail_copy(vectors, token_ids)
     (tokens, dimension), entries = vectors.shape, entries_of(record.metadata)
-    return Prepared(record.id, tokens, dimension, record.encode(), copy, entries, codec)
+    sizes = tokens, len(record.text or ""), dimension
+    return Prepared(record.id, *sizes, record.encode(), copy, entries, codec)
 
 
 def check_dimension(document: Prepared, dimension: int) -> None:
@@ -75,6 +78,7 @@ class Writer(Snapshot):
         result = work(self)
         for writer in (self, *self._named.values()):
             if writer._head is not None:
+                writer.defer_uncounted_texts()
                 writer._head.write(writer.txn)
         return result
 
@@ -92,6 +96,7 @@ class Writer(Snapshot):
         tokens = head.unsealed_tokens + sum(document.tokens for document in documents)
         most = limits.PACK_VALUES // (16 if in_bulk and head.tokens >= limits.TRAIN_TOKENS else 1)
         pack = bool(documents) and tokens * documents[0].dimension >= most
+        self.defer_uncounted_texts()
         for document in documents:
             if replace:
                 self.delete(Scope([document.id]))
@@ -106,8 +111,16 @@ class Writer(Snapshot):
             head.tokens += document.tokens
             head.churn += document.tokens
             head.unsealed_tokens += document.tokens
+            head.unsealed_characters += document.characters
+            head.has_had_text |= document.characters > 0
+            if not head.unsealed_characters:
+                head.texts_from = head.next_row
         if pack:
             self._seal(indexed=not in_bulk or head.copies_dropped)
+        if head.unsealed_characters >= limits.PACK_CHARACTERS and not in_bulk:
+            self._seal_texts()
+        elif head.unsealed_characters and in_bulk:
+            self._defer_texts()
 
     def delete(self, scope: Scope) -> int:
         head, before = self.head, self.head.documents
@@ -132,7 +145,12 @@ class Writer(Snapshot):
         return row
 
     def update(self, document_id: Id, metadata: dict[str, Any] | None) -> None:
-        records.replace_metadata(self.txn, self._row_of(document_id), metadata)
+        record = records.read_record(self.txn, row := self._row_of(document_id))
+        records.replace_metadata(self.txn, row, record, metadata)
+        if record.texts() != record._replace(metadata=metadata).texts():
+            self.head.renamings += 1
+            if row < self.head.texts_from:
+                self.manifest().awaiting_words(row, row + 1).write(self.txn)
 
     def rename(self, document_id: Id, new_id: Id) -> None:
         row = self._row_of(document_id)
@@ -157,13 +175,38 @@ class Writer(Snapshot):
         self.manifest().replacing(new).write(self.txn)
         drop_copies(self.txn, new.first_row, new.end_row)
 
+    def publish_lexicon(self, new: LexiconInfo) -> None:
+        self.manifest().with_lexicon(new).write(self.txn)
+
+    def _new_part(self) -> PartWriter:
+        return PartWriter(self.head.take_part(), self.txn.put)
+
+    def _seal_texts(self) -> None:
+        head, live = self.head, self.live()
+        while head.texts_from < head.next_row:
+            span, read = (head.texts_from, head.next_row), lambda work: work(self.txn)
+            new = index_words(read, live, span, head.language, self._new_part, Workers())
+            self.publish_lexicon(new)
+            head.texts_from = new.end_row
+        head.unsealed_characters = 0
+
+    def _defer_texts(self) -> None:
+        """Leave the tail's words to maintenance."""
+        head = self.head
+        self.manifest().awaiting_words(head.texts_from, head.next_row).write(self.txn)
+        head.texts_from, head.unsealed_characters = head.next_row, 0
+
+    def defer_uncounted_texts(self) -> None:
+        if self.head.has_uncounted_texts:
+            self._defer_texts()
+
     def _rebuild(self, first_row: int, end_row: int, generation: Generation | None) -> None:
         head = self.head
         threads = available_cores() if head.unsealed_tokens > _PARALLEL_TOKENS else 1
         job = Job(
             lambda work: work(self),
             Sealer(codec_of(head), generation),
-            lambda: PartWriter(head.take_part(), self.txn.put),
+            self._new_part,
             Workers(threads, on_start=gate.helping()),
         )
         while first_row < end_row:
@@ -178,11 +221,21 @@ class Writer(Snapshot):
         self._unwritten.clear()
 
     def seal_long_tails(self) -> list[bytes]:
-        """Index them onto the existing centroids. Returns the collections that it has used."""
+        """Index their words, and their vectors onto the existing centroids.
+
+        Returns the collections that it has used.
+        """
         used = [prefix for prefix in self._began or () if catalogue.exists(self.txn, prefix)]
         for writer in map(self.within, used):
             if writer.head.unsealed_tokens >= limits.SEAL_TOKENS and writer.manifest().generations:
                 writer._seal(indexed=True)
+            # Every search for keywords reads the tail's rows, also those without text.
+            head = writer.head
+            unsealed = head.unsealed_characters + limits.ROW_CHARACTERS * (
+                head.next_row - head.texts_from
+            )
+            if head.unsealed_characters and unsealed >= limits.SEAL_CHARACTERS:
+                writer._seal_texts()
         return used
 
     def drop_index(self) -> None:

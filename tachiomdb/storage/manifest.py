@@ -13,7 +13,7 @@ from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import Transaction
 from tachiomdb.types import ModelInfo, StoredAs
 
-Info = TypeVar("Info", "GenerationInfo", "SegmentInfo", "SlabInfo")
+Info = TypeVar("Info", "GenerationInfo", "SegmentInfo", "SlabInfo", "LexiconInfo")
 
 _FIRST_ROW = attrgetter("first_row")
 
@@ -38,6 +38,11 @@ class Head:
     trainings: int = 0
     copies_dropped: bool = False  # only the tail has vectors, so there is nothing to train on again
     is_chosen: bool = True  # false until the default collection is first opened for writing
+    language: str | None = None  # of the stemmer, once a connection has named one
+    texts_from: int = 0  # the words of rows from here on are the writers' to index
+    unsealed_characters: int = 0  # of those rows' texts, deleted ones too
+    has_had_text: bool = False
+    renamings: int = 0  # how often an update has changed a row's words, by its file's name
 
     @property
     def vectors(self) -> StoredAs | Literal["none"]:
@@ -53,6 +58,11 @@ class Head:
     def take_part(self) -> int:
         self.next_part += 1
         return self.next_part - 1
+
+    @property
+    def has_uncounted_texts(self) -> bool:
+        """As after format 1. Writers otherwise move `texts_from` past rows without text."""
+        return self.texts_from < self.next_row and not self.unsealed_characters
 
     def mark_sealed(self) -> None:
         self.seal_from, self.unsealed_tokens = self.next_row, 0
@@ -90,6 +100,17 @@ class SlabInfo(NamedTuple):
     has_copies: bool = True  # those of format 1 are values of their own, or were dropped
 
 
+class LexiconInfo(NamedTuple):
+    """Rows before `texts_from` that are in none of these have no text."""
+
+    part: int | None  # None while its rows wait for maintenance to index them
+    first_row: int
+    end_row: int
+    documents: int = 0  # live when it was built, with or without text
+    tokens: int = 0  # their words
+    signature: str | None = None  # of the analyser that made its terms
+
+
 class Replacement(NamedTuple):
     """What holds a range of rows from now on."""
 
@@ -115,6 +136,7 @@ class Manifest(NamedTuple):
     generations: tuple[GenerationInfo, ...] = ()  # oldest first
     segments: tuple[SegmentInfo, ...] = ()  # by row; their ranges do not overlap
     slabs: tuple[SlabInfo, ...] = ()  # likewise
+    lexicons: tuple[LexiconInfo, ...] = ()  # likewise
 
     @staticmethod
     def stored(txn: Transaction) -> bytes:
@@ -127,6 +149,7 @@ class Manifest(NamedTuple):
             _from_table(GenerationInfo, tables["generations"]),
             _from_table(SegmentInfo, tables["segments"]),
             _from_table(SlabInfo, tables["slabs"]),
+            _from_table(LexiconInfo, tables.get("lexicons", {})),
         )
 
     def write(self, txn: Transaction) -> None:
@@ -137,7 +160,7 @@ class Manifest(NamedTuple):
         txn.put(keys.MANIFEST, pack({name: _as_table(infos) for name, infos in kept.items()}))
 
     def parts(self) -> set[int]:
-        return {info.part for infos in self for info in infos}
+        return {info.part for infos in self for info in infos if info.part is not None}
 
     def slabs_of(self, segment: SegmentInfo) -> list[SlabInfo]:
         first, end = (
@@ -166,7 +189,33 @@ class Manifest(NamedTuple):
                     + sum(slab.side_centroids for slab in gone),
                 )
                 segments += [rest] if len(gone) < len(own) else []
-        return Manifest(self.generations, tuple(segments), (*before, *new.slabs, *after))
+        return self._replace(segments=tuple(segments), slabs=(*before, *new.slabs, *after))
+
+    def with_lexicon(self, new: LexiconInfo) -> "Manifest":
+        """In place of those in its range. Without a part, it says that the range has no text."""
+        before = [
+            old if old.end_row <= new.first_row else LexiconInfo(None, old.first_row, new.first_row)
+            for old in self.lexicons
+            if old.first_row < new.first_row
+        ]
+        after = [
+            old if old.first_row >= new.end_row else LexiconInfo(None, new.end_row, old.end_row)
+            for old in self.lexicons
+            if old.end_row > new.end_row
+        ]
+        return self._replace(lexicons=(*before, *([] if new.part is None else [new]), *after))
+
+    def awaiting_words(self, first_row: int, end_row: int) -> "Manifest":
+        """With a range of rows, and all of any lexicon that it touches, left to maintenance."""
+        kept = []
+        for old in self.lexicons:
+            reach = old.part is None  # two that wait side by side become one
+            if old.first_row < end_row + reach and first_row - reach < old.end_row:
+                first_row, end_row = min(first_row, old.first_row), max(end_row, old.end_row)
+            else:
+                kept.append(old)
+        kept.append(LexiconInfo(None, first_row, end_row))
+        return self._replace(lexicons=tuple(sorted(kept, key=_FIRST_ROW)))
 
 
 def read_model(txn: Transaction) -> ModelInfo | None:

@@ -36,6 +36,15 @@ class Record(NamedTuple):
     text: str | None
     metadata: dict[str, Any] | None
 
+    def texts(self) -> list[str]:
+        """What keywords are found in: its text and, if `add` made it, its file's name."""
+        if not self.text:
+            return []
+        source = self.metadata and "fingerprint" in self.metadata and self.metadata.get("source")
+        if not isinstance(source, str):
+            return [self.text]
+        return [self.text, source.replace("\\", "/").rpartition("/")[2]]
+
     def encode(self) -> bytes:
         packed = pack(list(self), keep_tuples=True)
         if len(packed) < _WORTH_COMPRESSING:
@@ -65,6 +74,12 @@ def find_record(txn: Transaction, row: int) -> Record | None:
     return None if stored is None else Record._make(_decoded(stored))
 
 
+def read_texts(txn: Transaction, rows: Iterable[int]) -> list[tuple[int, list[str]]]:
+    """Those rows that are live and have text, with their `texts`."""
+    found = ((row, find_record(txn, row)) for row in rows)
+    return [(row, record.texts()) for row, record in found if record and record.text]
+
+
 def find_row(txn: Transaction, document_id: Id) -> int | None:
     stored = txn.get(keys.of_id(document_id))
     return None if stored is None else int.from_bytes(stored, "big")
@@ -85,8 +100,9 @@ def remove_row(txn: Transaction, row: int, record: Record) -> None:
     liveness.set_live(txn, row, False)
 
 
-def replace_metadata(txn: Transaction, row: int, metadata: dict[str, Any] | None) -> None:
-    record = read_record(txn, row)
+def replace_metadata(
+    txn: Transaction, row: int, record: Record, metadata: dict[str, Any] | None
+) -> None:
     old, new = fields.entries_of(record.metadata), fields.entries_of(metadata)
     fields.change_entries(txn, row, old, new)
     txn.put(keys.numbered(keys.RECORD, row), record._replace(metadata=metadata).encode())

@@ -1,5 +1,6 @@
 """What maintenance is due: pure functions of the head, the manifest and the live rows."""
 
+from collections.abc import Callable
 from itertools import takewhile
 from math import sqrt
 from typing import Literal, NamedTuple
@@ -7,9 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tachiomdb.engine import limits
-from tachiomdb.engine.parts.pieces import Piece, pieces_of
+from tachiomdb.engine.parts.pieces import Info, Piece, pieces_of
 from tachiomdb.errors import ProgrammingError
+from tachiomdb.kernels.word_layout import LEXICON_ROWS
 from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo
+from tachiomdb.words.analyser import analyser_for
 
 _LEAST_DRIFT = 1 / 16  # before a large side table counts, which keeps the total cost linear
 
@@ -18,6 +21,7 @@ class Task(NamedTuple):
     kind: Literal["train", "index", "merge"]
     first_row: int = 0
     end_row: int = 0
+    of_words: bool = False
 
 
 def drift(head: Head, manifest: Manifest) -> float:
@@ -50,14 +54,17 @@ def training_is_due(head: Head, manifest: Manifest) -> bool:
     return drift(head, manifest) >= (_LEAST_DRIFT if side_centroids(manifest) > most_side else 1)
 
 
-def _merge_due(pieces: list[Piece[SegmentInfo]]) -> Task | None:
-    """Neighbours merge when that doubles even the largest, so a row is copied log n times."""
+def _merge_due(pieces: list[Piece[Info]], fit: Callable[[int, float, int], bool]) -> Task | None:
+    """Neighbours merge when that doubles even the largest, so a row is copied log n times.
+
+    `fit` says whether one part can hold so many documents and tokens, and a range of so many rows.
+    """
     for start, first in enumerate(pieces):
         documents, tokens, largest, end_row = 0, 0.0, 0.0, None
         for count, piece in enumerate(pieces[start:], 1):
             documents, tokens = documents + piece.documents, tokens + piece.tokens
             largest = max(largest, piece.tokens)
-            if documents > limits.SEGMENT_DOCUMENTS or tokens > limits.SEGMENT_TOKENS:
+            if not fit(documents, tokens, piece.end_row - first.first_row):
                 break
             if count >= limits.MERGE_SEGMENTS and tokens >= 2 * largest:
                 end_row = piece.end_row
@@ -69,8 +76,26 @@ def _merge_due(pieces: list[Piece[SegmentInfo]]) -> Task | None:
     return None
 
 
-def due(head: Head, manifest: Manifest, live: np.ndarray) -> list[Task]:
-    """The first task of each kind that is due, most urgent first. live is the bitmap of rows."""
+def _fit_a_segment(documents: int, tokens: float, rows: int) -> bool:
+    return documents <= limits.SEGMENT_DOCUMENTS and tokens <= limits.SEGMENT_TOKENS
+
+
+def _fit_a_lexicon(documents: int, words: float, rows: int) -> bool:
+    return rows <= LEXICON_ROWS and words <= limits.LEXICON_WORDS / 2  # identifiers add terms
+
+
+def _due_for_words(head: Head, manifest: Manifest, live: np.ndarray) -> Task | None:
+    if head.has_uncounted_texts:
+        return Task("index", head.texts_from, head.next_row, of_words=True)
+    for info in manifest.lexicons:
+        if info.signature != analyser_for(head.language).signature:
+            return Task("index", info.first_row, info.end_row, of_words=True)
+    pieces = pieces_of(manifest.lexicons, live, 0, head.texts_from) if manifest.lexicons else []
+    merge = _merge_due([piece for piece in pieces if piece.info], _fit_a_lexicon)
+    return merge and merge._replace(of_words=True)
+
+
+def _due_for_vectors(head: Head, manifest: Manifest, live: np.ndarray) -> list[Task]:
     tasks = [Task("train")] if training_is_due(head, manifest) else []
     if not manifest.generations:
         return tasks
@@ -85,5 +110,14 @@ def due(head: Head, manifest: Manifest, live: np.ndarray) -> list[Task]:
             index = Task("index", piece.first_row, last.end_row)
             # Finish one re-clustering before the next, or steady writes would starve it.
             return [index, *tasks] if piece.first_row < newest.end_row else [*tasks, index]
-    merge = _merge_due(pieces)
+    merge = _merge_due(pieces, _fit_a_segment)
     return [*tasks, merge] if merge else tasks
+
+
+def due(head: Head, manifest: Manifest, live: np.ndarray) -> list[Task]:
+    """The first task of each kind that is due, most urgent first. live is the bitmap of rows."""
+    tasks, words = _due_for_vectors(head, manifest, live), _due_for_words(head, manifest, live)
+    if words is None:
+        return tasks
+    # Until words are indexed, every process that searches them has to do that for itself.
+    return [words, *tasks] if words.kind == "index" else [*tasks, words]

@@ -24,6 +24,6 @@ def read_stats(database: Database, snapshot: Snapshot) -> Stats:
         trainings=head.trainings,
         tail_documents=len(unindexed_rows(live, manifest, head.next_row)),
         drift=policy.drift(head, manifest),
-        due=tuple(task.kind for task in policy.due(head, manifest, live)),
+        due=tuple({task.kind: None for task in policy.due(head, manifest, live)}),
         maintenance_error=database.maintenance_error,
     )

@@ -13,12 +13,14 @@ from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.sessions import commit_once
 from tachiomdb.engine.snapshot import Snapshot, read_within
+from tachiomdb.engine.wording import index_words
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Result, Waiting
 from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files, parts
 from tachiomdb.storage.manifest import GenerationInfo
 from tachiomdb.storage.parts import PartWriter
+from tachiomdb.storage.transaction import Transaction
 
 _SWEPT_CHUNKS = 1024  # per commit
 
@@ -112,6 +114,21 @@ class Maintenance:
         new = index_rows(job, first_row, end_row)
         self.write(lambda writer: writer.publish(new))
 
+    def _index_words(self, first_row: int, end_row: int) -> None:
+        def read(work: Callable[[Transaction], Result]) -> Result:
+            return self.read(lambda snapshot: work(snapshot.txn))
+
+        def publish(writer: Writer) -> None:
+            if writer.head.renamings == head.renamings:  # or else it may hold an old name
+                writer.publish_lexicon(new)
+
+        head, live = self.read(lambda snapshot: (snapshot.head, snapshot.live()))
+        if head.has_uncounted_texts:
+            return self.write(Writer.defer_uncounted_texts)
+        span = first_row, end_row
+        new = index_words(read, live, span, head.language, self._new_part, self.workers)
+        self.write(publish)
+
     def step(self, may_train: bool = True) -> Task | None:
         """Do the most urgent task, if there is one."""
         self.sweep()
@@ -120,6 +137,8 @@ class Maintenance:
         if task is not None:
             if task.kind == "train":
                 self.train(limits.TRAIN_TOKENS)
+            elif task.of_words:
+                self._index_words(task.first_row, task.end_row)
             else:
                 self._index(task.first_row, task.end_row)
             self.sweep()

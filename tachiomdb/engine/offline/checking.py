@@ -7,6 +7,7 @@ import numpy as np
 
 from tachiomdb.engine.database import Database
 from tachiomdb.engine.indexing import invert_slab
+from tachiomdb.engine.offline.word_checking import check_lexicon
 from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.parts.segment import Inverter, Segment
@@ -21,9 +22,17 @@ from tachiomdb.kernels.layout import DOCUMENT_BITS
 from tachiomdb.storage import catalogue, fields, files, liveness, records
 from tachiomdb.storage.contents import Census, Selection, Walk
 from tachiomdb.storage.copies import copy_shape
-from tachiomdb.storage.manifest import GenerationInfo, Head, Manifest, SegmentInfo, SlabInfo
+from tachiomdb.storage.manifest import (
+    GenerationInfo,
+    Head,
+    LexiconInfo,
+    Manifest,
+    SegmentInfo,
+    SlabInfo,
+)
 from tachiomdb.storage.transaction import Damage
 from tachiomdb.types import Progress
+from tachiomdb.words.analyser import analyser_for
 
 _ROWS_PER_READ = 1024
 
@@ -38,9 +47,13 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
         bounds = [row for info in infos for row in (info.first_row, info.end_row)]
         bounds += [head.seal_from, head.next_row]
         _require(bounds == sorted(bounds), "the ranges of rows of its parts are out of order")
+    bounds = [row for info in manifest.lexicons for row in (info.first_row, info.end_row)]
+    bounds += [head.texts_from, head.next_row]
+    _require(bounds == sorted(bounds), "the ranges of rows of its lexicons are out of order")
     # A slab without copies is of format 1, and has its segment's number.
     numbers = [info.part for infos in manifest[:2] for info in infos]
     numbers += [info.part for info in manifest.slabs if info.has_copies]
+    numbers += [info.part for info in manifest.lexicons if info.part is not None]
     distinct = len(set(numbers)) == len(numbers)
     _require(
         distinct and max(numbers, default=-1) < head.next_part, "a part's number is taken twice"
@@ -74,8 +87,8 @@ def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
     _require(highest < info.centroids, f"the graph of {what} leads to no centroid")
 
 
-def _check_row(snapshot: Snapshot, row: int, copied: bool) -> tuple[int, int]:
-    """Returns the row's numbers of tokens and of entries in the metadata index."""
+def _check_row(snapshot: Snapshot, row: int, copied: bool) -> tuple[int, int, bool]:
+    """Returns the row's tokens, its entries in the metadata index, and whether it has text."""
     txn, record = snapshot.txn, records.read_record(snapshot.txn, row)
     what = f"document {record.id!r}"
     _require(records.find_row(txn, record.id) == row, f"the id of {what} leads elsewhere")
@@ -84,7 +97,7 @@ def _check_row(snapshot: Snapshot, row: int, copied: bool) -> tuple[int, int]:
     entries = fields.entries_of(record.metadata)
     keys = [key for field, terms in entries.items() for key in fields.entry_keys(row, field, terms)]
     _require(all(txn.get(key) is not None for key in keys), f"the metadata index lacks {what}")
-    return record.tokens, len(keys)
+    return record.tokens, len(keys), bool(record.text)
 
 
 class _Check:
@@ -93,14 +106,16 @@ class _Check:
         self._head, self._manifest, self._live = read(lambda s: (s.head, s.manifest(), s.live()))
         self._rows = liveness.rows_in(self._live, 0, self._head.next_row)
         self._lengths = np.zeros(len(self._rows), np.int64)
+        self._has_text = np.zeros(len(self._rows), bool)
 
-    def _span(self, info: SegmentInfo | SlabInfo) -> slice:
+    def _span(self, info: SegmentInfo | SlabInfo | LexiconInfo) -> slice:
         """Of the live rows."""
         return slice(*np.searchsorted(self._rows, [info.first_row, info.end_row]))
 
     def _some_rows(self, span: slice, copied: np.ndarray, snapshot: Snapshot) -> int:
         pairs = zip(self._rows[span].tolist(), copied[span].tolist(), strict=True)
-        self._lengths[span], entries = np.array([_check_row(snapshot, *pair) for pair in pairs]).T
+        found = np.array([_check_row(snapshot, *pair) for pair in pairs])
+        self._lengths[span], entries, self._has_text[span] = found.T
         return int(entries.sum())
 
     def documents(self, census: Census) -> None:
@@ -164,6 +179,14 @@ class _Check:
             due = due[len(held) :]
         _require(len(due) == 0, differ)
 
+    def words(self) -> None:
+        head, uncovered = self._head, self._has_text & (self._rows < self._head.texts_from)
+        for info in self._manifest.lexicons:
+            uncovered[self._span(info)] = False
+            if info.signature == analyser_for(head.language).signature:
+                check_lexicon(self._read, info, head, self._live, self._report)
+        self._read(lambda _: _require(not uncovered.any(), "a document's text is in no lexicon"))
+
     def index(self) -> None:
         manifest = self._manifest
         for generation in manifest.generations:
@@ -210,6 +233,7 @@ def check_contents(read: Read, report: Progress) -> None:
         own(lambda snapshot: _check_manifest(snapshot.head, snapshot.manifest()))
         check.documents(census)
         check.index()
+        check.words()
 
 
 def check(database: Database, timeout: float, workers: Workers) -> None:

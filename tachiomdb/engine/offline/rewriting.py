@@ -1,5 +1,6 @@
 """Writing one collection afresh into a draft: its live rows under new numbers, and a new index."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -13,6 +14,7 @@ from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.snapshot import Read, Snapshot
+from tachiomdb.engine.wording import index_words
 from tachiomdb.errors import ProgrammingError
 from tachiomdb.index.byte_vectors import padded_width
 from tachiomdb.index.sampling import sample_size
@@ -22,7 +24,7 @@ from tachiomdb.storage import copies, liveness, records
 from tachiomdb.storage.contents import Selection
 from tachiomdb.storage.drafts import Draft
 from tachiomdb.storage.fields import BLOCK_ROWS
-from tachiomdb.storage.manifest import GenerationInfo, Manifest, SegmentInfo, SlabInfo
+from tachiomdb.storage.manifest import GenerationInfo, LexiconInfo, Manifest, SegmentInfo, SlabInfo
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.transaction import Transaction
 
@@ -96,6 +98,20 @@ class Rewrite:
         head.trainings += 1
         return info
 
+    def _lexicons(
+        self, txn: Transaction, new_part: Callable[[], PartWriter], workers: Workers
+    ) -> Iterator[LexiconInfo]:
+        """From the records that have been copied."""
+        head, live = self.head, liveness.read_bitmap(txn, self.head.next_row)
+        may_have_text = self._manifest.lexicons or self.old.texts_from < self.old.next_row
+        head.texts_from, head.unsealed_characters = 0 if may_have_text else head.next_row, 0
+        while head.texts_from < head.next_row:
+            span = head.texts_from, head.next_row
+            new = index_words(lambda work: work(txn), live, span, head.language, new_part, workers)
+            head.texts_from = new.end_row
+            if new.part is not None:
+                yield new
+
     def write(self, draft: Draft, txn: Transaction, folder: str, workers: Workers) -> None:
         """`txn` is the draft's, within this collection."""
         head, rows = self.head, self._rows
@@ -117,7 +133,8 @@ class Rewrite:
         head.unsealed_tokens = head.tokens - sum(slab.tokens for slab in slabs)
         for new_row, row in enumerate(rows[head.seal_from :].tolist(), head.seal_from):
             copies.write_value(txn, new_row, self._read(partial(_tail_copy, row)))
-        Manifest((info,) if info else (), tuple(segments), tuple(slabs)).write(txn)
+        lexicons = tuple(self._lexicons(txn, new_part, workers))
+        Manifest((info,) if info else (), tuple(segments), tuple(slabs), lexicons).write(txn)
         head.write(txn)
 
 

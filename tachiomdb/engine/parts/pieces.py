@@ -1,4 +1,4 @@
-"""How segments, or slabs, divide the rows: into their own ranges, and the gaps between them."""
+"""How parts of one kind divide the rows: into their own ranges, and the gaps between them."""
 
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -6,9 +6,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tachiomdb.storage import liveness
-from tachiomdb.storage.manifest import Manifest, SegmentInfo, SlabInfo
+from tachiomdb.storage.manifest import LexiconInfo, Manifest, SegmentInfo, SlabInfo
 
-Info = TypeVar("Info", SegmentInfo, SlabInfo)
+Info = TypeVar("Info", SegmentInfo, SlabInfo, LexiconInfo)
 
 
 class Piece(NamedTuple, Generic[Info]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _CODES_ALONE = {"int8": header_alone(CODES_AS_INT8), "float16": header_alone(COD
 _NOTHING = paged(np.empty(0))
 
 
-def as_records(fields: Sequence[dict[str, int]], dtype: np.dtype) -> np.ndarray:
+def as_records(fields: Sequence[dict[str, Any]], dtype: np.dtype) -> np.ndarray:
     return np.array([tuple(own[name] for name in dtype.names or ()) for own in fields], dtype)
 
 

@@ -1,0 +1,102 @@
+"""All of a collection's words in one state: its lexicons, and others in memory for the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tachiomdb.engine.parts.lexicon import Lexicon, list_rows
+from tachiomdb.engine.parts.pager import Pager
+from tachiomdb.engine.parts.shelf import as_records
+from tachiomdb.index.workers import Workers
+from tachiomdb.kernels.compiled import find_lists, mark_phrase
+from tachiomdb.kernels.spaces import none_missing
+from tachiomdb.kernels.word_layout import LEXICON
+from tachiomdb.storage import liveness
+from tachiomdb.storage.manifest import Head, Manifest
+from tachiomdb.storage.transaction import Transaction
+from tachiomdb.words.analyser import analyser_for
+
+_REDONE_ROWS = 1024  # a lexicon in memory of more is never made again to take in new rows
+
+
+class _InMemory(NamedTuple):
+    first_row: int
+    end_row: int
+    lexicon: Lexicon | None  # None if no row has text
+
+
+class WordIndex:
+    """It pins no snapshot, and keeps alive all that its records point to."""
+
+    def __init__(
+        self,
+        txn: Transaction,
+        head: Head,
+        manifest: Manifest,
+        live: np.ndarray,
+        open_lexicon: Callable[[int], Lexicon],
+        earlier: "WordIndex | None",
+    ) -> None:
+        """live is the bitmap of rows. What an `earlier` state has read into memory is reused."""
+        self.version, self.head, self.live = txn.version, head, live
+        self.analyser = analyser_for(head.language)
+        self._rules = self.analyser, head.renamings
+        usable = earlier and earlier.version <= self.version and earlier._rules == self._rules
+        self._in_memory: dict[int, _InMemory] = {}
+        known = earlier._in_memory if earlier and usable else {}
+        found: list[Lexicon | None] = []
+        for info in manifest.lexicons:
+            if info.part is not None and info.signature == self.analyser.signature:
+                found.append(open_lexicon(info.part))
+            else:
+                found += self._read(txn, info.first_row, info.end_row, known)
+        found += self._read(txn, head.texts_from, head.next_row, known)
+        self.lexicons = [lexicon for lexicon in found if lexicon]
+        self._survivors = [lexicon.survivors(live) for lexicon in self.lexicons]
+        self.documents = sum(own.documents for own in self._survivors)
+        self.words = sum(own.words for own in self._survivors)
+        fields = map(Lexicon.describe, self.lexicons, self._survivors)
+        self.records = as_records(list(fields), LEXICON)
+        self._pager = Pager(array for lexicon in self.lexicons for array in lexicon.chunks)
+
+    def _read(
+        self, txn: Transaction, first_row: int, end_row: int, known: dict[int, _InMemory]
+    ) -> Iterator[Lexicon | None]:
+        pieces = []
+        while (piece := known.get(first_row)) and piece.end_row <= end_row:
+            pieces.append(piece)
+            first_row = piece.end_row
+        # New rows take in any small piece before them, so that there are only a few pieces.
+        while pieces and first_row < end_row:
+            if first_row - pieces[-1].first_row > min(end_row - first_row, _REDONE_ROWS):
+                break
+            first_row = pieces.pop().first_row
+        while first_row < end_row:
+            rows = liveness.rows_in(self.live, first_row, end_row)
+            listed = list_rows(lambda work: work(txn), rows, end_row, self.analyser, Workers())
+            lexicon = listed.lists and Lexicon.in_memory(listed.lists)
+            pieces.append(_InMemory(first_row, listed.end_row, lexicon))
+            first_row = listed.end_row
+        self._in_memory |= {piece.first_row: piece for piece in pieces}
+        return (piece.lexicon for piece in pieces)
+
+    def find(self, txn: Transaction, keys: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The terms' lists int64 [lexicons, terms, 3], and their live holders int64 [terms]."""
+        lists = np.empty((len(self.records), len(keys), 3), np.int64)
+        holders, missing = np.empty(len(keys), np.int64), none_missing()
+        given = self.records, np.array(keys, np.int64), self.live, lists, holders, missing
+        self._pager.run(txn, missing, find_lists, *given)
+        return lists, holders
+
+    def having(
+        self, txn: Transaction, phrases: Sequence[Sequence[int]], among: np.ndarray
+    ) -> np.ndarray:
+        """The rows of a bitmap uint8 [*] that have all of the phrases, as another such bitmap."""
+        for phrase in phrases:
+            lists, found, missing = self.find(txn, phrase)[0], np.zeros_like(among), none_missing()
+            given = self.records, lists, among, found, np.empty((len(phrase), 3), np.int64), missing
+            self._pager.run(txn, missing, mark_phrase, *given)
+            if not (among := found).any():
+                break
+        return among
