@@ -25,6 +25,7 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.syncing import Sync
+from tachiomdb.queries import prepare_queries
 from tachiomdb.storage import catalogue
 from tachiomdb.types import (
     Added,
@@ -34,6 +35,7 @@ from tachiomdb.types import (
     Id,
     Match,
     Metadata,
+    Mode,
     ModelInfo,
     Progress,
     SearchSettings,
@@ -259,9 +261,12 @@ class Connection:
 
     def search(
         self,
-        query: ArrayLike,
+        query: ArrayLike = None,
         k: int = 10,
         *,
+        mode: Mode = "semantic",
+        keywords: str | None = None,
+        keyword_weight: float | None = None,
         where: Where | None = None,
         ids: Id | Iterable[Id] | None = None,
         group_by: str | None = None,
@@ -273,6 +278,9 @@ class Connection:
         return Cursor(self, self._collection, self._encoding).search(
             query,
             k,
+            mode=mode,
+            keywords=keywords,
+            keyword_weight=keyword_weight,
             where=where,
             ids=ids,
             group_by=group_by,
@@ -287,6 +295,9 @@ class Connection:
         k: int = 10,
         *,
         threads: int | None = None,
+        mode: Mode = "semantic",
+        keywords: str | Iterable[str | None] | None = None,
+        keyword_weight: float | None = None,
         where: Where | Sequence[Where | None] | None = None,
         ids: Id | Iterable[Id] | Iterable[Iterable[Id] | None] | None = None,
         group_by: str | None = None,
@@ -296,13 +307,15 @@ class Connection:
     ) -> list[list[Hit]]:
         """Each query's hits, all from one state of the database, on all cores by default.
 
-        `where` and `ids` hold for all the queries, or are lists with an entry for each.
+        `keywords`, `where` and `ids` hold for all the queries, or are lists with an entry for each.
         """
-        request = requests.check_request(k, group_by, effort, exact, settings)
+        request = requests.check_request(k, group_by, effort, exact, settings, mode, keyword_weight)
         threads = None if threads is None else scalars.check_count("threads", threads)
         given = requests.each_query(queries)
         shared, own = requests.check_scopes(ids, where, len(given))
-        checked = self._encoding.queries(given, [f"query {n}" for n in range(len(given))])
+        texts = requests.each_keywords(keywords, len(given))
+        owners = [f"query {number}" for number in range(len(given))]
+        checked = prepare_queries(self._encoding, given, texts, owners, mode)
         return self._collection.read(
             lambda snapshot: pipeline.search_many(snapshot, checked, shared, own, request, threads)
         )

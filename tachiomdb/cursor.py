@@ -12,7 +12,8 @@ from tachiomdb.engine.search.pipeline import search
 from tachiomdb.engine.search.scoring import Stopwatch
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.errors import ClosedError, ProgrammingError
-from tachiomdb.types import ArrayLike, Document, Hit, Id, SearchSettings, Stage, Where
+from tachiomdb.queries import prepare_query
+from tachiomdb.types import ArrayLike, Document, Hit, Id, Mode, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope
 from tachiomdb.validation.scalars import check_count
 
@@ -68,9 +69,12 @@ class Cursor:
 
     def search(
         self,
-        query: ArrayLike,
+        query: ArrayLike = None,
         k: int = 10,
         *,
+        mode: Mode = "semantic",
+        keywords: str | None = None,
+        keyword_weight: float | None = None,
         where: Where | None = None,
         ids: Id | Iterable[Id] | None = None,
         group_by: str | None = None,
@@ -78,19 +82,21 @@ class Cursor:
         exact: bool = False,
         settings: SearchSettings | None = None,
     ) -> Self:
-        """Find the `k` documents of highest MaxSim with a query, text or [tokens, dim].
+        """Find the `k` best documents for a query, which is text or vectors [tokens, dim].
 
+        `mode` ranks by MaxSim ("semantic"), by BM25 of `keywords` or else of the query ("keyword"),
+        or by both ("hybrid"), in which BM25 has a `keyword_weight` from 0 to 1.
         `where` and `ids` limit the search. `group_by` keeps the best hit of each value of a
         field. `effort`, useful from 0.1 to 10, trades speed for recall; `exact` scores every match.
         """
         self._reset()
         request, scope = (
-            check_request(k, group_by, effort, exact, settings),
+            check_request(k, group_by, effort, exact, settings, mode, keyword_weight),
             check_scope(ids, where),
         )
-        vectors, watch = self._encoding.query(query), Stopwatch()
+        asked, watch = prepare_query(self._encoding, query, keywords, mode), Stopwatch()
         hits = self._collection.read(
-            lambda snapshot: search(snapshot, vectors, scope, request, watch)
+            lambda snapshot: search(snapshot, asked, scope, request, watch)
         )
         self._rows, self.rowcount, self.description = iter(hits), len(hits), _HIT_COLUMNS
         self._laps = watch.laps

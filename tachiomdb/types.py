@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 Id: TypeAlias = str | int
 Metadata: TypeAlias = Mapping[str, Any]
@@ -20,10 +20,10 @@ class Document(NamedTuple):
 
 class Hit(NamedTuple):
     id: Id
-    score: float  # MaxSim
+    score: float  # what the mode ranks by: MaxSim, BM25, or the two fused
     text: str | None
     metadata: dict[str, Any] | None
-    mean_score: float  # the score per query token, comparable between queries
+    mean_score: float  # comparable between queries: MaxSim per query token, or BM25 per rarity
 
 
 class Match(NamedTuple):
@@ -43,6 +43,8 @@ class Encoded(NamedTuple):
 
 
 StoredAs: TypeAlias = Literal["compact", "int8", "float16"]
+Mode: TypeAlias = Literal["semantic", "keyword", "hybrid"]
+MODES: tuple[Mode, ...] = get_args(Mode)
 MaintenanceMode: TypeAlias = Literal["background", "manual"]
 
 # Called with a stage's name, the work done in it, and its total if that is known.

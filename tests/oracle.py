@@ -1,5 +1,6 @@
-"""Brute-force MaxSim over a plain dict, and made-up collections to hold against it."""
+"""Brute-force MaxSim and BM25 over plain dicts, and made-up collections to hold against them."""
 
+import math
 import re
 import time
 import zlib
@@ -151,3 +152,27 @@ class WordEncoder:
 
     def encode_queries(self, texts):
         return [self._encode(text, self.query_length).vectors for text in texts]
+
+
+def bm25(words, texts):
+    """Each text's score for a list of words, if it has any. texts maps ids to lists of words."""
+    texts = {key: own for key, own in texts.items() if own is not None}
+    mean_length, scores = sum(map(len, texts.values())) / max(len(texts), 1), {}
+    for word in words:
+        counts = {key: own.count(word) for key, own in texts.items() if word in own}
+        rarity = math.log(1 + (len(texts) - len(counts) + 0.5) / (len(counts) + 0.5))
+        for key, count in counts.items():
+            damping = 1.2 * (0.25 + 0.75 * len(texts[key]) / mean_length)
+            scores[key] = scores.get(key, 0) + rarity * count * 2.2 / (count + damping)
+    return scores
+
+
+def has_phrase(words, phrase):
+    return any(words[at : at + len(phrase)] == phrase for at in range(len(words or ())))
+
+
+def assert_top(hits, scores, k):
+    """The hits are the best k of a dict of scores, in which ties are in order of age."""
+    best = sorted(scores, key=lambda key: -round(scores[key], 9))[:k]
+    assert [hit.id for hit in hits] == best
+    np.testing.assert_allclose([hit.score for hit in hits], [scores[key] for key in best], 0, 1e-8)

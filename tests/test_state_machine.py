@@ -1,5 +1,6 @@
 """Every operation, in any order, against a dict and NumPy."""
 
+import shlex
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from oracle import Language, as_truth, assert_exact, assert_stored
+from oracle import Language, as_truth, assert_exact, assert_stored, assert_top, bm25, has_phrase
 from reference_filters import matches
 
 import tachiomdb
@@ -35,6 +36,9 @@ SIZES = {
     "STAGE_BYTES": 30_000,
     "SLAB_TOKENS": (20, 50),
     "PACK_VALUES": 8000,
+    "SEAL_CHARACTERS": 150,
+    "PACK_CHARACTERS": 60,
+    "LEXICON_WORDS": 40,
     "EXACT_TOKENS": 0,
     "SCAN_VALUES": 0,
 }
@@ -49,8 +53,12 @@ seeds = st.integers(0, 1 << 16)
 # Few values, so that most filters match some documents. test_filters.py has the odd ones.
 numbers, tags = st.integers(0, 3), st.sampled_from(["x", "xy", "z"])
 metadata = st.none() | st.fixed_dictionaries(
-    {"n": numbers}, optional={"tags": st.lists(tags, max_size=2)}
+    {"n": numbers, "fingerprint": st.none()},
+    optional={"tags": st.lists(tags, max_size=2), "source": st.sampled_from(["/a/ox", "/a/elk"])},
 )
+words = st.sampled_from(["ox", "ox", "ox", "elk", "elk", "gnu", "yak"])
+texts = st.lists(words, max_size=9).map(" ".join)
+phrases = st.lists(words, min_size=1, max_size=3)
 conditions = st.sampled_from(
     [
         {"n": 1},
@@ -59,6 +67,8 @@ conditions = st.sampled_from(
         {"n": {"$in": [0, 3]}},
         {"n": {"$exists": False}},
         {"tags": "z"},
+        {"$text": "gnu"},
+        {"$text": 'yak "ox elk"'},
         {"tags": {"$prefix": "x"}},
     ]
 )
@@ -76,16 +86,35 @@ def documents(draw):
     language.rng = np.random.default_rng(draw(seeds))
     document = language.document(draw(ids), draw(st.sampled_from([1, 6, 30])))
     token_ids = document.token_ids if draw(st.integers(0, 3)) else None
-    text = draw(st.none() | st.text("ab", max_size=2))
+    text = draw(st.none() | texts | texts)
     return document._replace(token_ids=token_ids, text=text, metadata=draw(metadata))
 
 
 batches = st.lists(documents(), min_size=1, max_size=5)
 
 
+def words_of(document):
+    """The name of a passage's file follows its text, after a break."""
+    if not document.text:
+        return None
+    source = (document.metadata or {}).get("source")
+    return document.text.split() + (["", source.split("/")[-1]] if source else [])
+
+
+def passes(document, where):
+    ((name, operand),) = where.items()
+    if name == "$text":
+        return all(has_phrase(words_of(document), part.split()) for part in shlex.split(operand))
+    if name == "$not":
+        return not passes(document, operand)
+    if name in ("$and", "$or"):
+        return (all if name == "$and" else any)(passes(document, part) for part in operand)
+    return matches(document.metadata, where)
+
+
 def selected(model, only, where):
     among = (d for d in model.values() if only is None or d.id in only)
-    return [d for d in among if where is None or matches(d.metadata, where)]
+    return [d for d in among if where is None or passes(d, where)]
 
 
 def check_search(con, model, seed, k, only, where, how):
@@ -97,6 +126,19 @@ def check_search(con, model, seed, k, only, where, how):
     assert_exact(hits, query, truth, k)
     assert all(hit[2:4] == model[hit.id][3:] for hit in hits)
     assert con.search_many([query] * 2, k, ids=only, where=where, **how)[1][0:1] == hits[0:1]
+
+
+def check_keywords(con, model, loose, phrase, k, only, where):
+    query = " ".join(loose) + (f' "{" ".join(phrase)}"' if phrase else "")
+    scores = bm25(loose + phrase, {key: words_of(document) for key, document in model.items()})
+    allowed = (d for d in selected(model, only, where) if has_phrase(words_of(d), phrase))
+    try:
+        hits = con.search(query, k, mode="keyword", ids=only, where=where).fetchall()
+    except DataError as error:
+        assert "no document has a text" in str(error) and not any(map(words_of, model.values()))
+        return
+    assert_top(hits, {d.id: scores[d.id] for d in allowed if d.id in scores}, k)
+    assert con.search_many([query] * 2, k, mode="keyword", ids=only, where=where) == [hits] * 2
 
 
 def check_scan(con, model, only, where):
@@ -111,6 +153,7 @@ def check_contents(con, model):
     check_scan(con, model, only=None, where={"n": {"$gte": 2}})
     assert con.stats().tokens == sum(len(document.vectors) for document in model.values())
     check_search(con, model, seed=0, k=2, only=None, where=None, how=THROUGH_INDEX)
+    check_keywords(con, model, ["ox", "elk", "yak"], [], k=9, only=None, where=None)
 
 
 def copied(models):
@@ -334,6 +377,16 @@ class Machine(RuleBasedStateMachine):
     )
     def search(self, seed, k, only, where, how):
         check_search(self.con, self.model, seed, k, only, where, how)
+
+    @rule(
+        loose=phrases,
+        phrase=st.just([]) | phrases,
+        k=st.integers(1, 9),
+        only=some_ids,
+        where=st.none() | filters,
+    )
+    def search_keywords(self, loose, phrase, k, only, where):
+        check_keywords(self.con, self.model, loose, phrase, k, only, where)
 
     @rule(only=some_ids, where=filters)
     def scan_and_count(self, only, where):

@@ -42,9 +42,14 @@ def bitmap_of(rows: np.ndarray, like: np.ndarray) -> np.ndarray:
     return bitmap
 
 
+def bits_of(rows: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
+    """bool [n], for rows int64 [n]."""
+    return bitmap[rows >> 3] >> (rows & 7) & 1 > 0
+
+
 def among(rows: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
     """Those of rows int64 [*] whose bits are set."""
-    return rows[bitmap[rows >> 3] >> (rows & 7) & 1 > 0]
+    return rows[bits_of(rows, bitmap)]
 
 
 def count(bitmap: np.ndarray) -> int:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.engine.search.filters import All, Filter, Has, Not, Some
+from tachiomdb.engine.search.filters import All, Filter, Has, Mentions, Not, Some
 from tachiomdb.errors import DataError
 from tachiomdb.storage import terms
 from tachiomdb.storage.terms import Span
 from tachiomdb.validation.metadata import MAX_ITEMS, MAX_KEY_LENGTH, MAX_NESTING, plain_scalar
-from tachiomdb.validation.scalars import check_string, show
+from tachiomdb.validation.scalars import check_keywords, check_string, show
 
 _RANGES = {
     "$gt": (terms.above, False),
@@ -107,8 +107,11 @@ class _Parser:
             return self._condition(name, value, at)
         if name == "$not":
             return Not(self.parse(value, at, depth + 1))
+        if name == "$text":
+            self._count(len(words := check_keywords(value, at)) // 2)
+            return Mentions(words)
         if name not in ("$and", "$or"):
-            raise DataError(f"{at} is neither a field nor one of $and, $or and $not")
+            raise DataError(f"{at} is neither a field nor one of $and, $or, $not and $text")
         if not isinstance(value, list | tuple) or not value:
             raise DataError(f"{at} must be a list of at least one filter, not {show(value)}")
         self._count(len(value))

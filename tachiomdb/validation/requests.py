@@ -10,9 +10,15 @@ from tachiomdb.engine.search.pipeline import Request
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.errors import DataError
 from tachiomdb.index.coding import MAX_CENTROIDS
-from tachiomdb.types import ArrayLike, Id, SearchSettings
+from tachiomdb.types import MODES, ArrayLike, Id, Mode, SearchSettings
 from tachiomdb.validation.filters import check_field, check_where
-from tachiomdb.validation.scalars import check_count, check_flag, check_id, check_number
+from tachiomdb.validation.scalars import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_id,
+    check_number,
+)
 from tachiomdb.validation.vectors import check_vectors
 
 _AUTOMATIC = SearchSettings()
@@ -68,6 +74,14 @@ def each_query(queries: Any) -> list[Any]:
     return list(queries)
 
 
+def each_keywords(keywords: Any, queries: int) -> list[Any]:
+    """One text, or None, stands for all the queries."""
+    given = list(keywords) if _is_collection(keywords) else [keywords] * queries
+    if len(given) != queries:
+        raise DataError(f"keywords has {len(given)} entries for {queries} queries")
+    return given
+
+
 def _check_settings(settings: SearchSettings) -> SearchSettings:
     if not isinstance(settings, SearchSettings):
         raise DataError(f"settings must be a SearchSettings, not {type(settings).__name__}")
@@ -81,8 +95,19 @@ def _check_settings(settings: SearchSettings) -> SearchSettings:
 
 
 def check_request(
-    k: int, group_by: str | None, effort: float, exact: bool, settings: SearchSettings | None
+    k: int,
+    group_by: str | None,
+    effort: float,
+    exact: bool,
+    settings: SearchSettings | None,
+    mode: Mode,
+    keyword_weight: float | None,
 ) -> Request:
+    check_choice("mode", mode, MODES)
+    if keyword_weight is not None:
+        keyword_weight = check_number("keyword_weight", keyword_weight, 0, 1)
+        if mode != "hybrid":
+            raise DataError('keyword_weight needs mode="hybrid"')
     method = Method(
         check_number("effort", effort, 0.001, 1000),
         check_flag("exact", exact),

@@ -13,6 +13,7 @@ from tachiomdb.types import Id, Progress, silent
 MAX_COLLECTION_NAME = 120  # characters, which fit a key of LMDB in any script
 MAX_ID_LENGTH = 1 << 16
 MAX_INTEGER_BITS = 4096
+MAX_KEYWORDS = 1 << 20  # characters
 MAX_TEXT = 1 << 28  # characters of text, and of metadata
 
 
@@ -66,6 +67,15 @@ def check_string(value: str, what: str, longest: int) -> str:
         except UnicodeEncodeError as error:
             raise DataError(f"{what} is not valid Unicode: {error.reason}") from None
     return str.__str__(value)
+
+
+def check_keywords(value: Any, what: str) -> str:
+    """Any string is valid. Half of a character, as a cut emoji leaves, becomes a question mark."""
+    if not isinstance(value, str):
+        raise DataError(f"{what} must be a str, not {show(value)}")
+    if len(value) > MAX_KEYWORDS:
+        raise DataError(f"{what} must be at most {MAX_KEYWORDS} characters long")
+    return str.__str__(value) if value.isascii() else value.encode(errors="replace").decode()
 
 
 def check_id(value: Any) -> Id:

@@ -66,6 +66,7 @@ class Plan:
         )
         self.documents = sum(info.documents for info, _ in held)  # live or not
         self.mean_length = sum(info.tokens for info, _ in held) // self.documents
+        self._bounds = np.ravel([(info.first_row, info.end_row) for info, *_ in segments])
         self.stand_ins = generation.stand_in_share()
         centroids = self.index.centroids.vectors.length + len(shelf.side)
         self.capacity = Capacity(centroids, document, shelf.longest)
@@ -73,6 +74,10 @@ class Plan:
     @cached_property
     def pager(self) -> Pager:
         return Pager([*self.shelf.arrays(), *(segment.chunks for _, segment, _ in self._segments)])
+
+    def holds(self, rows: np.ndarray) -> np.ndarray:
+        """bool [n]: which of live rows int64 [n] are in its segments."""
+        return self._bounds.searchsorted(rows, "right") & 1 > 0
 
     def rows_in(self, bitmap: np.ndarray) -> np.ndarray:
         """Its rows int64 [*] whose bits are set in a bitmap uint8 [*] of live rows."""

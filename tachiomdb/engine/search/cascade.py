@@ -92,6 +92,7 @@ class Cascade:
 
     def _gather(self) -> None:
         index, scorer, dials, scratch = self._plan.index, self._scorer, self._dials, self._scratch
+        scorer.tables = None
         self._unit, met = self._run(choose_probes, index, scorer.query, dials, scratch)
         scorer.lap("centroids", met)
         self._reached = self._run(gather, index, dials, scratch)
@@ -140,5 +141,6 @@ class Cascade:
             done = rescore(plan.index, places, scorer.vectors, scorer.query, task, self._scratch)
             if done < offered or done == listed:
                 scorer.lap("rescore", done)
+                scorer.tables = plan, self._unit
                 return shortlist.rows[:done].copy(), scores[:done]
             offered *= 2

@@ -11,6 +11,7 @@ from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.storage.fields import BLOCK_ROWS
 from tachiomdb.storage.runs import Wanted
 from tachiomdb.storage.terms import Span
+from tachiomdb.words.keywords import required_phrases
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class Has:
     @cached_property
     def wanted(self) -> Wanted:
         return Wanted(self.spans)
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """A document's text has all of some words and quoted phrases."""
+
+    words: str
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Some:
     filters: tuple["Filter", ...]
 
 
-Filter: TypeAlias = Has | Not | All | Some
+Filter: TypeAlias = Has | Mentions | Not | All | Some
 
 
 def _having(snapshot: Snapshot, has: Has, blocks: list[int]) -> np.ndarray:
@@ -50,10 +58,21 @@ def _having(snapshot: Snapshot, has: Has, blocks: list[int]) -> np.ndarray:
     return np.packbits(found, axis=1, bitorder="little")
 
 
+def _mentioning(snapshot: Snapshot, words: str, blocks: list[int]) -> np.ndarray:
+    index = snapshot.words()
+    among = np.zeros_like(live := index.live.reshape(-1, BLOCK_ROWS // 8))
+    # Without any words it matches nothing, so that an empty search box deletes nothing.
+    if phrases := required_phrases(index.analyser, words):
+        among[blocks] = live[blocks]
+    return index.having(snapshot.txn, phrases, among.ravel()).reshape(live.shape)[blocks]
+
+
 def _evaluate(snapshot: Snapshot, where: Filter, blocks: list[int]) -> np.ndarray:
     """A bitmap uint8 [blocks, BLOCK_ROWS / 8], in which rows that are not live may be set."""
     if isinstance(where, Has):
         return _having(snapshot, where, blocks)
+    if isinstance(where, Mentions):
+        return _mentioning(snapshot, where.words, blocks)
     if isinstance(where, Not):
         return ~_evaluate(snapshot, where.filter, blocks)
     if isinstance(where, Some):

@@ -2,23 +2,28 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tachiomdb.engine import gate, reading
+from tachiomdb.engine.search import fusion
 from tachiomdb.engine.search.cascade import Method
 from tachiomdb.engine.search.filters import Has, Not, matching
+from tachiomdb.engine.search.keyword import KeywordRanker
 from tachiomdb.engine.search.scoring import Scorer, Stopwatch
 from tachiomdb.engine.search.selection import Scope, select
-from tachiomdb.engine.search.semantic import best_rows
+from tachiomdb.engine.search.semantic import SemanticRanker
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import liveness, records, terms
-from tachiomdb.types import Document, Hit, Id, Match
+from tachiomdb.types import Document, Hit, Id, Match, Mode
+from tachiomdb.words.keywords import read_keywords
 
 _QUERIES_PER_TASK = 16
+_new_hit = partial(tuple.__new__, Hit)  # from its fields, in half the time of `Hit._make`
 _SPARE_FOR_GROUPS = 2  # hits asked for per group still wanted
 
 
@@ -26,10 +31,55 @@ class Request(NamedTuple):
     k: int
     group_by: str | None
     method: Method
+    mode: Mode
+    keyword_weight: float | None
+
+
+class Query(NamedTuple):
+    vectors: np.ndarray | None  # contiguous float32 [tokens, dim]
+    keywords: str | None
+
+
+class Ranker(Protocol):
+    """One query on one snapshot, in one mode."""
+
+    def best(self, allowed: np.ndarray, k: int) -> list[tuple[int, float]]:
+        """The top k rows of a bitmap uint8 [*] and their scores. Among ties, the oldest wins."""
+
+    def mean_score(self, row: int, score: float) -> float:
+        """Of a row that `best` gave."""
+
+    def close(self) -> None: ...
+
+
+def _ranker(snapshot: Snapshot, query: Query, request: Request, watch: Stopwatch) -> Ranker | None:
+    """None if the query has neither vectors nor words."""
+    vectors, method = query.vectors, request.method
+    typed = (
+        None if query.keywords is None else read_keywords(snapshot.words().analyser, query.keywords)
+    )
+    if typed is None or not typed.counts:
+        return None if vectors is None else SemanticRanker(Scorer(snapshot, vectors, watch), method)
+    keywords = KeywordRanker(snapshot, typed, watch)
+    if request.mode == "keyword":
+        return keywords
+    if (weight := request.keyword_weight) is None:
+        weight = fusion.LITERAL_WEIGHT if typed.is_literal else fusion.USUAL_WEIGHT
+    if vectors is None:
+        return fusion.UnreadableRanker(keywords, weight, [])
+    return fusion.HybridRanker(Scorer(snapshot, vectors, watch), method, keywords, weight)
+
+
+def _live_rows(snapshot: Snapshot, mode: Mode) -> np.ndarray:
+    """The bitmap uint8 [*], from the indexes that a mode needs, which it prepares."""
+    if mode == "semantic":
+        return snapshot.searchable().live
+    words = snapshot.words()
+    return words.live if mode == "keyword" else snapshot.searchable().live
 
 
 def _best_of_groups(
-    snapshot: Snapshot, scorer: Scorer, allowed: np.ndarray, field: str, request: Request
+    snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str, request: Request
 ) -> list[tuple[int, float]]:
     """Search again without the groups found so far, so that no group can crowd out the rest."""
     scored: dict[int, tuple[float, set[bytes]]] = {}
@@ -46,7 +96,7 @@ def _best_of_groups(
         left = allowed & ~liveness.bitmap_of(np.array(list(scored), np.int64), allowed)
         if taken:
             left = matching(snapshot, Not(Has(field, tuple(map(terms.equal_to, taken)))), left)
-        found = best_rows(scorer, left, _SPARE_FOR_GROUPS * (request.k - len(kept)), request.method)
+        found = ranker.best(left, _SPARE_FOR_GROUPS * (request.k - len(kept)))
         if not found:
             return kept
         for row, score in found:
@@ -55,37 +105,37 @@ def _best_of_groups(
 
 
 def _search(
-    snapshot: Snapshot, vectors: np.ndarray, allowed: np.ndarray, request: Request, watch: Stopwatch
+    snapshot: Snapshot, query: Query, allowed: np.ndarray, request: Request, watch: Stopwatch
 ) -> list[Hit]:
-    scorer = Scorer(snapshot, vectors, watch)
+    if (ranker := _ranker(snapshot, query, request, watch)) is None:
+        return []
     if request.group_by is None:
-        best = best_rows(scorer, allowed, request.k, request.method)
+        best = ranker.best(allowed, request.k)
     else:
-        best = _best_of_groups(snapshot, scorer, allowed, request.group_by, request)
-    scorer.close()
+        best = _best_of_groups(snapshot, ranker, allowed, request.group_by, request)
+    ranker.close()
     found = records.read_fields(snapshot.txn, [row for row, _ in best])
     hits = [
-        Hit._make((document_id, score, text, metadata, score / len(vectors)))
-        for (_, score), (document_id, _, text, metadata) in zip(best, found, strict=True)
+        _new_hit((document_id, score, text, metadata, ranker.mean_score(row, score)))
+        for (row, score), (document_id, _, text, metadata) in zip(best, found, strict=True)
     ]
     watch.lap("fetch", len(hits))
     return hits
 
 
 def search(
-    snapshot: Snapshot, vectors: np.ndarray, scope: Scope, request: Request, watch: Stopwatch
+    snapshot: Snapshot, query: Query, scope: Scope, request: Request, watch: Stopwatch
 ) -> list[Hit]:
-    """The best hits for contiguous vectors float32 [tokens, dim]."""
-    live = snapshot.searchable().live
+    live = _live_rows(snapshot, request.mode)
     allowed = select(snapshot, scope, live)
     if allowed is not live:
         watch.lap("filter", liveness.count(allowed))
-    return _search(snapshot, vectors, allowed, request, watch)
+    return _search(snapshot, query, allowed, request, watch)
 
 
 def search_many(
     snapshot: Snapshot,
-    queries: Sequence[np.ndarray],
+    queries: Sequence[Query],
     shared: Scope,
     own: Sequence[Scope],
     request: Request,
@@ -93,7 +143,7 @@ def search_many(
 ) -> list[list[Hit]]:
     """Each query within the shared scope and its own. Threads take turns to read the snapshot."""
     threads = min(threads or available_cores(), max(len(queries), 1))
-    common = select(snapshot, shared, snapshot.searchable().live)
+    common = select(snapshot, shared, _live_rows(snapshot, request.mode))
     snapshot = snapshot.shared_by_threads()
 
     def answer(numbers: range) -> list[list[Hit]]:

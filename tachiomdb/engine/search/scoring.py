@@ -51,6 +51,8 @@ class Scorer:
         self.workspace = snapshot.caches.workspaces.take(blocks, self.vectors.shape[1])
         self.query = self.workspace.query
         fill_query(self.vectors, self.query)
+        # The plan whose centroid scores and PQ tables the workspace holds, and their unit.
+        self.tables: tuple[Plan, float] | None = None
 
     def close(self) -> None:
         self._snapshot.caches.workspaces.give_back(self.workspace)
@@ -78,9 +80,22 @@ class Scorer:
         self.lap("exact", len(rows))
         return parts
 
-    def scan(self, plan: Plan, allowed: np.ndarray, k: int) -> list[Scored]:
-        """Score every allowed row that could be in the top k. Codes spare most of the decoding."""
-        rows, needs_codes = plan.rows_in(allowed), codec_of(self.state.head).write is not None
+    def screen(self, plan: Plan, rows: np.ndarray) -> list[Scored]:
+        """Score all of rows int64 [n], with the tables of a search just made if there are any."""
+        if self.tables is None or self.tables[0] is not plan or not 0 < len(rows) <= _EXACT_BATCH:
+            return self.scan(plan, rows, len(rows))
+        heap, places = np.full(1, -np.inf), self.places(plan.shelf, rows)
+        task = Rescoring(
+            self.tables[1], np.zeros(len(rows)), len(rows), 0, heap, np.empty(len(rows))
+        )
+        scratch = self.workspace.scratch(plan.capacity)
+        rescore(plan.index, places, self.vectors, self.query, task, scratch)
+        self.lap("rescore", len(rows))
+        return [(rows, task.scores)]
+
+    def scan(self, plan: Plan, rows: np.ndarray, k: int) -> list[Scored]:
+        """Score those of rows int64 [n] that could be in the top k. Codes spare most decoding."""
+        needs_codes = codec_of(self.state.head).write is not None
         few = len(rows) * plan.mean_length < _SCREENED_TOKENS
         if few or not needs_codes or not self.fits(plan):
             return self.exactly(plan.shelf, rows)
@@ -99,5 +114,6 @@ class Scorer:
             places = self.places(plan.shelf, batch)
             rescore(plan.index, places, self.vectors, self.query, task, scratch)
             parts.append((batch, task.scores))
+        self.tables = plan, unit
         self.lap("exact", len(rows))
         return parts

@@ -1,5 +1,7 @@
 """Finding a query's best rows: by the index, or by scoring one and all."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tachiomdb.engine import limits
@@ -36,23 +38,55 @@ def _under(
         among = Among(allowed, plan.documents * matching // state.head.documents, fair_share)
         if scored := Cascade(scorer, plan, among, k, method).search():
             return [*parts, scored]
-    return parts + scorer.scan(plan, allowed, k)
+    return parts + scorer.scan(plan, plan.rows_in(allowed), k)
 
 
-def best_rows(
-    scorer: Scorer, allowed: np.ndarray, k: int, method: Method
-) -> list[tuple[int, float]]:
-    """The top k rows of a bitmap uint8 [*] and their scores. Among ties, the oldest wins."""
+def contenders(scorer: Scorer, allowed: np.ndarray, k: int, method: Method) -> Scored:
+    """Rows of a bitmap uint8 [*] that include its top k. Others may score minus infinity."""
     state, whole = scorer.state, allowed is scorer.state.live
     if not (matching := state.head.documents if whole else liveness.count(allowed)):
-        return []
+        return np.empty(0, np.int64), np.empty(0)
     unindexed = state.unindexed_rows if whole else liveness.among(state.unindexed_rows, allowed)
     parts = scorer.exactly(state.unindexed, unindexed)
     for plan in state.plans.values():
         parts += _under(scorer, plan, allowed, matching, k, method)
-    rows, scores = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    if len(rows) > max(k, _SORTED_WHOLE):
-        contending = scores >= np.partition(scores, -k)[-k]
-        rows, scores = rows[contending], scores[contending]
-    top = np.lexsort((rows, -scores))[:k]
-    return list(zip(rows[top].tolist(), scores[top].tolist(), strict=True))
+    if len(parts) == 1:
+        return parts[0]
+    rows, scores = map(np.concatenate, zip(*parts, strict=True))
+    return rows, scores
+
+
+def score_given(scorer: Scorer, rows: np.ndarray) -> list[Scored]:
+    """Sorted live rows int64 [n], wherever they lie."""
+    parts = []
+    for plan in scorer.state.plans.values():
+        own, rows = rows[held := plan.holds(rows)], rows[~held]
+        if len(plan.outsized_rows):
+            parts += scorer.exactly(plan.shelf, np.intersect1d(own, plan.outsized_rows))
+            own = np.setdiff1d(own, plan.outsized_rows)
+        parts += scorer.screen(plan, own)
+    return parts + scorer.exactly(scorer.state.unindexed, rows)
+
+
+def top_of(rows: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
+    """Where the best k of rows int64 [n] with scores float64 [n] are. Of ties, the oldest wins."""
+    if len(rows) <= max(k, _SORTED_WHOLE):
+        return np.lexsort((rows, -scores))[:k]
+    contending = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    return contending[np.lexsort((rows[contending], -scores[contending]))[:k]]
+
+
+class SemanticRanker(NamedTuple):
+    scorer: Scorer
+    method: Method
+
+    def best(self, allowed: np.ndarray, k: int) -> list[tuple[int, float]]:
+        rows, scores = contenders(self.scorer, allowed, k, self.method)
+        top = top_of(rows, scores, k)
+        return list(zip(rows[top].tolist(), scores[top].tolist(), strict=True))
+
+    def mean_score(self, row: int, score: float) -> float:
+        return score / len(self.scorer.vectors)
+
+    def close(self) -> None:
+        self.scorer.close()

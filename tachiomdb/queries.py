@@ -1,0 +1,49 @@
+"""From what a caller asks to what each mode needs of it: vectors, keywords, or both."""
+
+from collections.abc import Sequence
+
+from tachiomdb.encoding import Encoding
+from tachiomdb.engine.search.pipeline import Query
+from tachiomdb.errors import DataError
+from tachiomdb.types import ArrayLike, Mode
+from tachiomdb.validation.scalars import check_keywords
+
+
+def _keywords_of(query: ArrayLike, keywords: str | None, mode: Mode, owner: str) -> str | None:
+    if mode == "semantic":
+        if keywords is not None:
+            raise DataError('keywords need mode="hybrid" or "keyword"')
+        return None
+    if keywords is None and not isinstance(query, str):
+        raise DataError(f"{mode} search needs text, and {owner} is none: pass it as keywords=")
+    return check_keywords(query if keywords is None else keywords, "the keywords")
+
+
+def prepare_queries(
+    encoding: Encoding,
+    queries: Sequence[ArrayLike],
+    keywords: Sequence[str | None],
+    owners: Sequence[str],
+    mode: Mode,
+) -> list[Query]:
+    """`owners` names each query in errors. Only the modes that need the model load it."""
+    given = zip(queries, keywords, owners, strict=True)
+    texts = [_keywords_of(query, own, mode, owner) for query, own, owner in given]
+    if mode == "keyword":
+        return [Query(None, text) for text in texts]
+    asked = dict(enumerate(queries))
+    for number, query in enumerate(queries if mode == "hybrid" else ()):
+        if isinstance(query, str):
+            asked[number] = check_keywords(query, owners[number])
+            if not encoding.can_read(asked[number]):
+                del asked[number]
+    made = encoding.queries(list(asked.values()), [owners[number] for number in asked])
+    vectors = dict(zip(asked, made, strict=True))
+    return [Query(vectors.get(number), text) for number, text in enumerate(texts)]
+
+
+def prepare_query(encoding: Encoding, query: ArrayLike, keywords: str | None, mode: Mode) -> Query:
+    text = _keywords_of(query, keywords, mode, "the query")
+    if mode == "hybrid" and isinstance(query, str):
+        return prepare_queries(encoding, [query], [keywords], ["the query"], mode)[0]
+    return Query(None if mode == "keyword" else encoding.query(query), text)
