@@ -47,6 +47,8 @@ from tachiomdb.validation import requests, scalars
 from tachiomdb.validation.documents import check_document, prepare_all
 from tachiomdb.validation.filters import check_where
 from tachiomdb.validation.metadata import check_metadata
+from tachiomdb.words.analyser import analyser_for
+from tachiomdb.words.keywords import matching_spans, read_keywords
 
 PathLike = str | os.PathLike[str]
 
@@ -328,6 +330,14 @@ class Connection:
         )
         places = self._encoding.spans(document)
         return [match._replace(span=places[match.row]) for match in matches] if places else matches
+
+    def highlight(self, keywords: str, text: str) -> list[tuple[int, int]]:
+        """The start and end of each part of a text that keywords match, in order."""
+        analyser = analyser_for(self._collection.read(lambda snapshot: snapshot.head.language))
+        typed = read_keywords(analyser, scalars.check_keywords(keywords, "the keywords"))
+        if not isinstance(text, str):
+            raise DataError(f"the text must be a str, not {scalars.show(text)}")
+        return matching_spans(analyser, typed, text)
 
     def encode_query(self, text: str) -> ArrayLike:
         """A query's vectors [tokens, dim], to search and explain with several times."""
