@@ -6,6 +6,7 @@ from typing import Literal
 from tachiomdb.engine.offline import compacting
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.types import Compaction, Progress
+from tachiomdb.validation.requests import check_language
 from tachiomdb.validation.scalars import (
     check_choice,
     check_collection,
@@ -21,6 +22,7 @@ def compact(
     output: str | os.PathLike[str] | None = None,
     recluster: bool = False,
     vectors: Literal["compact", "none"] | None = None,
+    language: str | None = None,
     dry_run: bool = False,
     collection: str | None = None,
     progress: Progress | None = None,
@@ -29,13 +31,15 @@ def compact(
 
     In place, nothing else may have it open. It retrains if that is due, or with `recluster`.
     `vectors="compact"` converts the stored copy, and `"none"` drops it for good: scores become
-    estimates. Every collection is rewritten; `collection` limits `recluster` and `vectors` to one.
+    estimates. `language` changes how keywords are stemmed. Every collection is rewritten;
+    `collection` limits those three changes to one.
     """
     if vectors is not None:
         check_choice("vectors", vectors, ("compact", "none"))
     options = compacting.Options(
         check_flag("recluster", recluster),
         vectors,
+        check_language(language),
         check_flag("dry_run", dry_run),
         check_collection(collection),
     )

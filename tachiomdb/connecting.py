@@ -25,6 +25,7 @@ def connect(
     readonly: bool = False,
     vectors: StoredAs | None = None,
     model: PathLike | Encoder | ModelInfo | None = None,
+    language: str | None = None,
     maintenance: MaintenanceMode = "background",
     timeout: float = 30,
 ) -> Connection:
@@ -32,12 +33,16 @@ def connect(
 
     `collection` names one of the file's collections, which is created likewise. `vectors` is how a
     new one stores them: "compact" (the default), "int8" or "float16". `model` encodes text: a name
-    or folder, which the collection records, or an `Encoder`. With `maintenance="manual"`, training
-    and merging wait for `maintain()`. `timeout` is the seconds to wait for a lock.
+    or folder, which the collection records, or an `Encoder`. It also records `language`, by which
+    keywords are stemmed. With `maintenance="manual"`, training and merging wait for `maintain()`.
+    `timeout` is the seconds to wait for a lock.
     """
     name = scalars.check_path(path)
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
-    timeout, wanted = scalars.check_timeout(timeout), check_wanted(collection, vectors, model)
+    timeout, wanted = (
+        scalars.check_timeout(timeout),
+        check_wanted(collection, vectors, model, language),
+    )
     access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
     if not readonly and not os.path.exists(name):
         wanted.encoding.load_if_named()

@@ -59,12 +59,17 @@ class Wanted(NamedTuple):
     name: str | None
     vectors: StoredAs | None
     encoding: Encoding
+    language: str | None
 
 
-def check_wanted(name: str | None, vectors: StoredAs | None, model: object) -> Wanted:
+def check_wanted(
+    name: str | None, vectors: StoredAs | None, model: object, language: str | None
+) -> Wanted:
     if vectors is not None:
         scalars.check_choice("vectors", vectors, get_args(StoredAs))
-    return Wanted(scalars.check_collection(name), vectors, Encoding(model))
+    return Wanted(
+        scalars.check_collection(name), vectors, Encoding(model), requests.check_language(language)
+    )
 
 
 def _discard(transactions: Transactions, upkeep: Upkeep) -> None:
@@ -89,12 +94,14 @@ class Connection:
         wanted: Wanted,
         parent: "Connection | None" = None,
     ) -> None:
-        name, vectors, self._encoding = wanted
+        name, vectors, self._encoding, language = wanted
         self._collection = open_collection(
             transactions, name, vectors, self._encoding.load_if_named
         )
         self._codec = codec_of(self._collection.read(lambda snapshot: snapshot.head))
         self._encoding.attach(self._collection)
+        if language is not None:
+            self._collection.agree_on_language(language)
         self._upkeep, self._parent = upkeep, parent  # held, so that it is not closed as garbage
         if parent is None:
             private = transactions.database.claim.private
@@ -119,13 +126,14 @@ class Connection:
         *,
         vectors: StoredAs | None = None,
         model: PathLike | Encoder | ModelInfo | None = None,
+        language: str | None = None,
     ) -> "Connection":
         """Another collection of the file, created if need be; None is the default one.
 
         It shares this connection's transactions and snapshots, and closes with it.
         """
         return Connection(
-            self._transactions, self._upkeep, check_wanted(name, vectors, model), self
+            self._transactions, self._upkeep, check_wanted(name, vectors, model, language), self
         )
 
     def collections(self) -> list[str]:

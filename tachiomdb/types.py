@@ -82,6 +82,7 @@ class Stats:
     drift: float  # tokens written or deleted since training, per token trained on
     due: tuple[str, ...]  # of "train", "index" and "merge"
     maintenance_error: str | None  # this process's last background failure, until a success
+    language: str  # by which words are stemmed
 
 
 class Stage(NamedTuple):

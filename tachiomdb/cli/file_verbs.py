@@ -60,12 +60,13 @@ def _confirm_dropping(file: Path, collection: str | None) -> None:
     type=click.Choice(["compact", "none"]),
     help="Convert the stored copy, or drop it, for good.",
 )
+@click.option("--language", help="Stem keywords in this language from now on.")
 @click.option("--dry-run", is_flag=True, help="Only estimate the size.")
 @click.option("--yes", is_flag=True, help="Do not ask before dropping the stored copy.")
 def compact(file: Path, yes: bool, **options: Any) -> None:
     """Rewrite FILE without its dead rows and free pages. Nothing else may have it open.
 
-    Every collection is rewritten. --collection limits --recluster and --vectors to one.
+    Every collection is rewritten. --collection limits --recluster, --vectors and --language to one.
     """
     if options["vectors"] == "none" and not (yes or options["output"] or options["dry_run"]):
         _confirm_dropping(file, options["collection"])

@@ -11,6 +11,7 @@ from tachiomdb.guards import Result
 from tachiomdb.storage import catalogue
 from tachiomdb.storage.manifest import Head
 from tachiomdb.types import StoredAs
+from tachiomdb.words.analyser import DEFAULT_LANGUAGE
 
 
 class Collection:
@@ -33,6 +34,22 @@ class Collection:
     def insert(self, documents: Iterable[Prepared], replace: bool) -> None:
         prepared = self.transactions.draw(documents)
         self.write(lambda writer: writer.insert(prepared, replace))
+
+    def agree_on_language(self, language: str) -> None:
+        """Record it, unless the collection has one. Maintenance then indexes any texts again."""
+
+        def record(writer: Writer) -> str:
+            writer.head.language = writer.head.language or language
+            return writer.head.language
+
+        recorded = self.read(lambda snapshot: snapshot.head.language)
+        if recorded is None:
+            recorded = self.write(record) if self.transactions.may_write else DEFAULT_LANGUAGE
+        if recorded != language:
+            raise ProgrammingError(
+                f"the collection's language is {recorded}, not {language}: "
+                "compact(language=...) changes it"
+            )
 
 
 def _find_chosen(name: str | None, snapshot: Snapshot) -> bytes | None:

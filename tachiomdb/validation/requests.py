@@ -20,6 +20,7 @@ from tachiomdb.validation.scalars import (
     check_number,
 )
 from tachiomdb.validation.vectors import check_vectors
+from tachiomdb.words.analyser import LANGUAGES
 
 _AUTOMATIC = SearchSettings()
 _EVERYTHING = Scope()
@@ -114,7 +115,13 @@ def check_request(
         _AUTOMATIC if settings is None else _check_settings(settings),
     )
     field = None if group_by is None else check_field(group_by, "group_by")
-    return Request(check_count("k", k), field, method)
+    return Request(check_count("k", k), field, method, mode, keyword_weight)
+
+
+def check_language(language: str | None) -> str | None:
+    if language is not None:
+        check_choice("language", language, LANGUAGES)
+    return language
 
 
 def check_centroids(centroids: int | None) -> int | None:

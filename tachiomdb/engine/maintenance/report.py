@@ -5,6 +5,7 @@ from tachiomdb.engine.maintenance import policy
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.types import Stats
+from tachiomdb.words.analyser import DEFAULT_LANGUAGE
 
 
 def read_stats(database: Database, snapshot: Snapshot) -> Stats:
@@ -26,4 +27,5 @@ def read_stats(database: Database, snapshot: Snapshot) -> Stats:
         drift=policy.drift(head, manifest),
         due=tuple({task.kind: None for task in policy.due(head, manifest, live)}),
         maintenance_error=database.maintenance_error,
+        language=head.language or DEFAULT_LANGUAGE,
     )

@@ -23,8 +23,9 @@ from tachiomdb.types import Compaction
 class Options(NamedTuple):
     recluster: bool
     vectors: Conversion
+    language: str | None
     dry_run: bool
-    collection: str | None  # the only one to recluster or convert, or None for all
+    collection: str | None  # the only one to change, or None for all
 
 
 def _plan(read: Read, path: str, options: Options) -> dict[bytes, Rewrite]:
@@ -34,6 +35,7 @@ def _plan(read: Read, path: str, options: Options) -> dict[bytes, Rewrite]:
         raise ProgrammingError(read(partial(missing, only)))
     heads = read(lambda s: {prefix: s.within(prefix).head for prefix in catalogue.prefixes(s.txn)})
     chosen = list(heads) if only is None else [named[only]]
+    languages = dict.fromkeys(chosen, options.language)
     holding = [prefix for prefix in chosen if heads[prefix].tokens or heads[prefix].copies_dropped]
     if options.vectors == "none" and not holding:
         raise DataError(f"{only or path!r} holds no documents to make an index of")
@@ -41,7 +43,10 @@ def _plan(read: Read, path: str, options: Options) -> dict[bytes, Rewrite]:
     if not all(heads[prefix].copies_dropped for prefix in holding):
         chosen = [prefix for prefix in chosen if not heads[prefix].copies_dropped]
     changes = dict.fromkeys(chosen, (options.recluster, options.vectors))
-    return {p: Rewrite(read_within(read, p), *changes.get(p, (False, None))) for p in heads}
+    return {
+        p: Rewrite(read_within(read, p), *changes.get(p, (False, None)), languages.get(p))
+        for p in heads
+    }
 
 
 def _compact(

@@ -34,11 +34,14 @@ Conversion = Literal["compact", "none"] | None
 class Rewrite:
     """What compaction will do to a collection. It raises at once if it cannot."""
 
-    def __init__(self, read: Read, recluster: bool, vectors: Conversion) -> None:
+    def __init__(
+        self, read: Read, recluster: bool, vectors: Conversion, language: str | None
+    ) -> None:
         self._read = read
         self.old, self._manifest, live = read(lambda s: (s.head, s.manifest(), s.live()))
         self._rows = liveness.rows_in(live, 0, self.old.next_row)
         self.head = head = replace(self.old, next_row=len(self._rows))
+        head.language = language or head.language
         if recluster:
             policy.check_trainable(head)
         if vectors == "compact":
