@@ -58,11 +58,10 @@ def main() -> None:
     # Skips the garbage collection at exit, which takes a fifth of a short command's time.
     atexit.register(gc.freeze)
     _set_up_streams()
-    # Windows leaves wildcards to the program. Only add takes paths: a query or an id may have a ?.
-    expand = sys.argv[1:2] == ["add"]
+    # Windows leaves wildcards to the program. A query may have a ?, so only add expands any.
     try:
         sys.exit(
-            verbs.main(prog_name="tachiomdb", standalone_mode=False, windows_expand_args=expand)
+            verbs.main(prog_name="tachiomdb", standalone_mode=False, windows_expand_args=False)
         )
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
