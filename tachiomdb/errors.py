@@ -20,6 +20,10 @@ class DataError(DatabaseError):
     """A document, query or argument is not valid."""
 
 
+class NoTextError(DataError):
+    """Keywords were asked of a collection of vectors alone. Callers see it as a `DataError`."""
+
+
 class IntegrityError(DatabaseError):
     """`insert` met an id that exists, or `update` one that does not."""
 

@@ -180,7 +180,9 @@ def test_the_search_verb(run, path, folder, words, monkeypatch):
     (folder / f"evil{evil}.txt").write_text("walrus \x1b]0;title\x07 [bold]tusk\u202e", "utf-8")
     monkeypatch.chdir(folder)
     run("add", path, folder)
-    assert run("search", path, "green", "tea", "-k", 1) == "short.TXT:1  3.00\n    Green tea.\n\n"
+    for options, score in (((), "1.00"), (("--mode", "semantic"), "3.00")):
+        shown = run("search", path, "green", "tea", "-k", 1, *options)
+        assert shown == f"short.TXT:1  {score}\n    Green tea.\n\n"
     shown = run("search", path, "walrus", "-k", 1)
     assert f"evil{spelled}.txt:1" in shown and "\\x1b]0;title\\x07 [bold]tusk\\u202e" in shown
     words.loads = 0
@@ -205,15 +207,15 @@ def test_pipes_carry_utf_8_whatever_the_code_page(con, path, monkeypatch):
     monkeypatch.setattr("logging.disable", lambda: None)
     with pytest.raises(SystemExit):
         main()
-    assert stdout.buffer.getvalue().decode().split() == [">", "чай", "a", "2.00", "чай"]
+    assert stdout.buffer.getvalue().decode().split() == [">", "чай", "a", "1.00", "чай"]
 
 
 def test_matched_words_are_highlighted(con, capsys, monkeypatch):
-    from tachiomdb.cli.display import show_hit
+    from tachiomdb.cli.display import show_hit, strong_spans
 
     con.insert("a", text="Green tea, please.")
     monkeypatch.setattr("click.utils.should_strip_ansi", lambda *args: False)
-    show_hit(con.search("tea").fetchone(), con.explain("tea", "a"))
+    show_hit(con.search("tea").fetchone(), strong_spans(con.explain("tea", "a")))
     assert "Green \x1b[31m\x1b[1mtea\x1b[0m, please." in capsys.readouterr().out
 
 

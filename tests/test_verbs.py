@@ -142,3 +142,22 @@ def test_the_question_names_every_collection_that_would_lose_its_vectors(run, fi
         assert "nothing was changed" in run("compact", file, "--vectors", "none", *which)
     assert asked[0].endswith("of the default collection and precious?")
     assert asked[1].endswith("vectors of precious?")
+
+
+def test_search_marks_keywords_and_needs_no_model_for_them(run, path, words, monkeypatch):
+    monkeypatch.setattr("click.style", lambda text, **style: f"<{text}>")
+    with tachiomdb.connect(path, model="words") as con:
+        con.insert_many([Document(1, text="Call util.parseArgs twice"), Document(2, text="tea")])
+    words.loads = 0
+    shown = run("search", path, "calling args", "--mode", "keyword")
+    assert shown.split()[2:] == ["<Call>", "util.parse<Args>", "twice"] and words.loads == 0
+    assert "<Call> util.parse<Args> twice" in run("search", path, "calling args", "-k", 1)
+    assert run("search", path, "green tea", "--keyword-weight", 1).count("0.00") == 1
+    assert run("get", path, "--where", '{"$text": "tea"}').count("\n") == 1
+
+
+def test_search_is_semantic_by_default_where_there_is_no_text(run, path, words):
+    with tachiomdb.connect(path, model="words") as con:
+        con.insert(1, con.encode_query("tea"))
+    assert run("search", path, "tea") == "1  2.00\n"
+    assert "no document has a text" in run("search", path, "tea", "--mode", "hybrid")

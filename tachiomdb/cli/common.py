@@ -26,6 +26,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 effort_option = click.option(
     "--effort", default=1.0, show_default=True, help="Speed for recall, 0.1 to 10."
 )
+keyword_weight_option = click.option(
+    "--keyword-weight", type=float, help="BM25's share of a hybrid score.  [default: by the query]"
+)
 
 
 def _with_absolute_paths(condition: Any) -> Any:

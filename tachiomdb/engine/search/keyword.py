@@ -4,7 +4,7 @@ import numpy as np
 
 from tachiomdb.engine.search.scoring import Stopwatch
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.errors import DataError
+from tachiomdb.errors import NoTextError
 from tachiomdb.kernels.compiled import score_rows, top_rows, weigh
 from tachiomdb.kernels.word_layout import (
     SCORE_UNIT,
@@ -22,7 +22,7 @@ class KeywordRanker:
         self._txn, self._index, self._lap = snapshot.txn, (index := snapshot.words()), watch.lap
         self._phrases, counts = keywords.phrases, keywords.counts
         if not index.documents and index.head.documents and not index.head.has_had_text:
-            raise DataError("there is nothing to match keywords with: no document has a text")
+            raise NoTextError("there is nothing to match keywords with: no document has a text")
         lists, holders = index.find(self._txn, list(counts))
         weights, times = np.empty(len(counts)), np.array(list(counts.values()), np.int64)
         self._rarities: float = weigh(times, holders, index.documents, _K1 + 1, weights)
