@@ -196,3 +196,23 @@ def test_the_module_runs_as_a_command(path):
         con.insert_many(Language().documents(2))
     command = [sys.executable, "-m", "tachiomdb", "info", path, "--json"]
     assert json.loads(subprocess.check_output(command))["documents"] == 2
+
+
+def test_eval_takes_keywords_from_the_texts_of_the_queries(run, path, folder):
+    pytest.importorskip("ir_measures")
+    texts = [{"id": f"d{n}", "text": text} for n, text in enumerate(["ox", "elk", "yak"])]
+    (folder / "documents.jsonl").write_text("\n".join(map(json.dumps, texts)))
+    run("import", path, folder)
+    assert "queries.jsonl" in run("eval", path, folder, "--mode", "hybrid")
+    (folder / "queries.jsonl").write_text('{"_id": "q0", "text": "gnu"}\n')
+    assert "no query 'q1'" in run("eval", path, folder, "--mode", "keyword")
+    with (folder / "queries.jsonl").open("a") as file:
+        file.write('{"_id": "q1", "text": "elk"}')
+    for mode, weight, mean_rank in (
+        ("keyword", None, 0.5),
+        ("hybrid", 0.9, 1),
+        ("hybrid", 0, 0.75),
+    ):
+        options = ["--mode", mode, *([] if weight is None else ["--keyword-weight", weight])]
+        figures = json.loads(run("eval", path, folder, "--json", *options))
+        assert (figures["MRR@10"], figures["recall@10"]) == (mean_rank, 1)

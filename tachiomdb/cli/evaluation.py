@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tachiomdb import Connection, DataError, Hit, SearchSettings
+from tachiomdb import Connection, DataError, Hit
 from tachiomdb.cli.qrels import Qrels
 from tachiomdb.errors import needs_extra
 from tachiomdb.ingest.ids import stored_ids
-from tachiomdb.types import Id, Progress
+from tachiomdb.types import ArrayLike, Id, Mode, Progress
 
 CUTOFF = 10
 _RUN_TAG = "tachiomdb"
@@ -21,22 +22,24 @@ _EXACT_BATCH = 16
 Run = dict[Id, list[Hit]]
 
 
+class Question(NamedTuple):
+    """A query, with what its mode needs of it."""
+
+    vectors: ArrayLike  # or its text, in hybrid mode, if the model can read none of that
+    keywords: str | None
+
+
 class Searching(NamedTuple):
     """How the queries are searched."""
 
     k: int
-    effort: float
-    exact: bool
-    settings: SearchSettings
+    ranking: dict[str, Any]  # the options of `search` that decide which hits are right
+    method: dict[str, Any]  # and those that decide how hard it looks for them
     skips_own_id: bool  # as BEIR does, some of whose queries are documents too
 
-    def hits(self, con: Connection, query_id: Id, query: np.ndarray) -> list[Hit]:
-        options: dict[str, Any] = {
-            "effort": self.effort,
-            "exact": self.exact,
-            "settings": self.settings,
-        }
-        return self.kept(query_id, con.search(query, self.k + self.skips_own_id, **options))
+    def hits(self, con: Connection, query_id: Id, query: Question) -> list[Hit]:
+        k, options = self.k + self.skips_own_id, self.ranking | self.method
+        return self.kept(query_id, con.search(query.vectors, k, keywords=query.keywords, **options))
 
     def kept(self, query_id: Id, hits: Iterable[Hit]) -> list[Hit]:
         if not self.skips_own_id:
@@ -44,8 +47,23 @@ class Searching(NamedTuple):
         return [hit for hit in hits if str(hit.id) != str(query_id)][: self.k]
 
 
+def questions(
+    con: Connection, queries: dict[Id, Any], texts: dict[Id, str], mode: Mode
+) -> dict[Id, Question]:
+    """From queries as text or vectors. Text is encoded now, so that it is not timed."""
+    by_name, made = {str(name): text for name, text in texts.items()}, {}
+    for name, query in queries.items():
+        if mode != "semantic" and str(name) not in by_name:
+            raise DataError(f"{mode} search needs text, and queries.jsonl has no query {name!r}")
+        if isinstance(query, str) and mode != "keyword":
+            with suppress(*[DataError] * (mode == "hybrid")):  # searching decides what that means
+                query = con.encode_query(query)
+        made[name] = Question(query, by_name.get(str(name)) if mode != "semantic" else None)
+    return made
+
+
 def timed_run(
-    con: Connection, queries: dict[Id, np.ndarray], searching: Searching, progress: Progress
+    con: Connection, queries: dict[Id, Question], searching: Searching, progress: Progress
 ) -> tuple[Run, np.ndarray]:
     """The hits, and milliseconds float64 [queries] one query at a time, after a warming pass."""
     progress("warming up", 0, len(queries))
@@ -68,26 +86,30 @@ def timed_run(
 
 
 def exact_hits(
-    con: Connection, queries: dict[Id, np.ndarray], searching: Searching, progress: Progress
+    con: Connection, queries: dict[Id, Question], searching: Searching, progress: Progress
 ) -> list[list[Hit]]:
     found: list[list[Hit]] = []
-    vectors = list(queries.values())
+    asked = list(queries.values())
     for first in range(0, len(queries), _EXACT_BATCH):
-        found += con.search_many(vectors[first : first + _EXACT_BATCH], CUTOFF + 1, exact=True)
+        vectors, keywords = zip(*asked[first : first + _EXACT_BATCH], strict=True)
+        found += con.search_many(
+            vectors, CUTOFF + 1, keywords=keywords, exact=True, **searching.ranking
+        )
         progress("searching exactly", len(found), len(queries))
     return list(map(searching.kept, queries, found))
 
 
 def recall(run: Run, exact: list[list[Hit]]) -> float:
     """The share of the exact top 10 that is returned. A tie with its last hit counts."""
-    shares = [
-        sum(hit.score >= best[-1].score for hit in hits[:CUTOFF]) / len(best) if best else 1
-        for hits, best in zip(run.values(), (own[:CUTOFF] for own in exact), strict=True)
-    ]
+    shares = []
+    for hits, best in zip(run.values(), (own[:CUTOFF] for own in exact), strict=True):
+        right = {hit.id for hit in best}
+        found = sum(hit.id in right or hit.score == best[-1].score for hit in hits[:CUTOFF])
+        shares.append(found / len(best) if best else 1)
     return float(np.mean(shares))
 
 
-def labels_for(con: Connection, queries: dict[Id, np.ndarray], qrels: Qrels) -> Qrels:
+def labels_for(con: Connection, queries: Iterable[Id], qrels: Qrels) -> Qrels:
     """The labels of these queries. Labels that match nothing raise, rather than score zero."""
     labels = {str(query): qrels[str(query)] for query in queries if str(query) in qrels}
     if not labels:

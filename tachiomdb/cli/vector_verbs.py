@@ -14,7 +14,7 @@ from tachiomdb.cli.folder import Folder, read_queries, read_text_queries
 from tachiomdb.cli.model_file import model_to_record
 from tachiomdb.cli.progress import progress_bar
 from tachiomdb.cli.qrels import find_qrels, read_qrels
-from tachiomdb.types import StoredAs
+from tachiomdb.types import MODES, Mode, StoredAs
 
 _ROUNDING = 0.05  # of a vector's length: more than any stored copy is off by
 
@@ -87,6 +87,8 @@ def export(file: Path, collection: str | None, folder: Path) -> None:
 @click.option("--qrels", type=common.PATH, help="The labels.  [default: FOLDER/qrels*.tsv]")
 @click.option("--run", "run_path", type=common.PATH, help="Write the hits here as a TREC run.")
 @click.option("-k", type=click.IntRange(10), default=10, show_default=True, help="Hits per query.")
+@click.option("--mode", type=click.Choice(MODES), default="semantic", show_default=True)
+@common.keyword_weight_option
 @common.effort_option
 @click.option("--exact", is_flag=True, help="Score every document, without the index.")
 @click.option("--k-centroids", type=int, help="Centroids probed per query token.")
@@ -104,6 +106,8 @@ def eval_(
     qrels: Path | None,
     run_path: Path | None,
     k: int,
+    mode: Mode,
+    keyword_weight: float | None,
     effort: float,
     exact: bool,
     ignore_identical_ids: bool,
@@ -113,14 +117,16 @@ def eval_(
     """Measure quality, recall against exact search, and latency on the queries in FOLDER.
 
     FOLDER holds queries.npy [queries, tokens, dim] and maybe queries_ids.npy [queries] or, for a
-    FILE with a model, BEIR's queries.jsonl. Without labels, only recall and latency are shown.
+    FILE with a model, BEIR's queries.jsonl. Keywords are always read from that. Without labels,
+    only recall and latency are shown.
     """
     as_text = (folder / "queries.jsonl").exists() and not (folder / "queries.npy").exists()
-    queries = read_text_queries(folder) if as_text else read_queries(folder)
+    texts = read_text_queries(folder) if as_text or mode != "semantic" else {}
+    queries = texts if as_text else read_queries(folder)
     qrels = qrels or find_qrels(folder)
-    searching = evaluation.Searching(
-        k, effort, exact, SearchSettings(**knobs), ignore_identical_ids
-    )
+    ranking = {"mode": mode, "keyword_weight": keyword_weight}
+    method = {"effort": effort, "exact": exact, "settings": SearchSettings(**knobs)}
+    searching = evaluation.Searching(k, ranking, method, ignore_identical_ids)
     if run_path:
         evaluation.check_run_path(run_path)
     with common.reading(file, collection) as con, con.snapshot(), progress_bar() as progress:
@@ -130,8 +136,8 @@ def eval_(
         if labels:
             evaluation.evaluator()  # if it is missing, say so before the long part
         if as_text:  # BEIR's file has the queries of every split
-            judged = (name for name in queries if not labels or str(name) in labels)
-            queries = {name: con.encode_query(queries[name]) for name in judged}
+            queries = {name: texts[name] for name in texts if not labels or str(name) in labels}
+        queries = evaluation.questions(con, queries, texts, mode)
         run, times = evaluation.timed_run(con, queries, searching, progress)
         best = (
             list(run.values())
