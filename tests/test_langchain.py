@@ -55,3 +55,14 @@ def test_other_embeddings_of_the_same_size_are_refused(path):
     store = TachiomVectorStore(path, DeterministicFakeEmbedding(size=8))
     assert store.similarity_search("tea")[0].page_content == "tea"
     store.close()
+
+
+def test_a_retriever_takes_a_mode(path):
+    store = TachiomVectorStore.from_texts(["brewing teas", "a walrus"], WordEncoder(), path=path)
+    for mode, count in (("keyword", 1), ("hybrid", 2)):
+        found = store.as_retriever(search_kwargs={"mode": mode}).invoke("brewed tea")
+        assert found[0].page_content == "brewing teas" and len(found) == count
+    assert (
+        store.similarity_search("tea", 1, filter={"$text": "walrus"})[0].page_content == "a walrus"
+    )
+    store.close()

@@ -24,4 +24,7 @@ def test_a_query_returns_the_right_node_whole(path):
         assert found.node == nodes[1] and found.score == pytest.approx(1, abs=0.01)
         assert asyncio.run(retriever.aretrieve("zebra"))[0].node_id == "plain"
         assert TachiomRetriever(con, where={"page": 2}).retrieve("green tea")[0].text == "black tea"
+        assert [n.text for n in TachiomRetriever(con, mode="keyword").retrieve("zebras")] == [
+            "a zebra"
+        ]
         assert retriever.delete_ref_doc("book") == 3

@@ -43,3 +43,11 @@ def test_the_forms_that_pylate_passes(tmp_path):
     index.connection.close()
     with TachiomDBIndex(tmp_path, override=True).connection as con:
         assert len(con) == 0
+
+
+def test_keywords_are_matched_in_the_texts(tmp_path):
+    eye, index = np.eye(2), TachiomDBIndex(tmp_path)
+    index.add_documents(["a", "b"], [eye[:1], eye[1:]], documents_texts=["ox", "elk"])
+    (hits,) = index([eye[:1]], mode="hybrid", keywords=["elk"], keyword_weight=0.9)
+    assert [hit["id"] for hit in hits] == ["b", "a"]
+    index.connection.close()

@@ -21,7 +21,9 @@ def _as_batch(embeddings: Any) -> Any:
     return [embeddings] if len(embeddings) and np.ndim(embeddings[0][0]) == 0 else embeddings
 
 
-def _documents(ids: Id | Sequence[Id], embeddings: Any, token_ids: Any) -> Iterator[Document]:
+def _documents(
+    ids: Id | Sequence[Id], embeddings: Any, token_ids: Any, texts: Any
+) -> Iterator[Document]:
     names = [ids] if isinstance(ids, str | int) else ids
     if isinstance(embeddings, Mapping):  # from encode(..., output_value=None), still padded
         masks = embeddings["masks"]
@@ -29,9 +31,12 @@ def _documents(ids: Id | Sequence[Id], embeddings: Any, token_ids: Any) -> Itera
         embeddings = [e[m] for e, m in zip(embeddings["token_embeddings"], masks, strict=True)]
     embeddings = _as_batch(embeddings)
     token_ids = [None] * len(embeddings) if token_ids is None else token_ids
-    if not len(names) == len(embeddings) == len(token_ids):
-        raise DataError("the ids, embeddings and token ids are of different numbers of documents")
-    return map(Document, names, embeddings, token_ids)
+    texts = (
+        [None] * len(embeddings) if texts is None else [texts] if isinstance(texts, str) else texts
+    )
+    if not len(names) == len(embeddings) == len(token_ids) == len(texts):
+        raise DataError("the ids, embeddings, token ids and texts differ in number")
+    return map(Document, names, embeddings, token_ids, texts)
 
 
 class TachiomDBIndex(Base):
@@ -59,9 +64,11 @@ class TachiomDBIndex(Base):
         batch_size: int | None = None,
         *,
         documents_token_ids: Sequence[ArrayLike] | None = None,
+        documents_texts: str | Sequence[str | None] | None = None,
     ) -> Self:
         """Documents whose ids exist are replaced. `batch_size` has no effect."""
-        self.connection.load(_documents(documents_ids, documents_embeddings, documents_token_ids))
+        given = documents_ids, documents_embeddings, documents_token_ids, documents_texts
+        self.connection.load(_documents(*given))
         return self
 
     update_documents = add_documents
@@ -71,10 +78,11 @@ class TachiomDBIndex(Base):
         return self
 
     def __call__(
-        self, queries_embeddings: Any, k: int = 10, subset: Any = None
+        self, queries_embeddings: Any, k: int = 10, subset: Any = None, **options: Any
     ) -> list[list[dict[str, Any]]]:
-        queries = _as_batch(queries_embeddings)
-        found = self.connection.search_many(queries, k, ids=subset, effort=self.effort)
+        """The options, such as `mode` and `keywords`, are those of `search_many`."""
+        queries, options = _as_batch(queries_embeddings), {"effort": self.effort} | options
+        found = self.connection.search_many(queries, k, ids=subset, **options)
         return [[{"id": hit.id, "score": hit.score} for hit in hits] for hits in found]
 
     def _vectors(self, document_id: Id) -> np.ndarray:
