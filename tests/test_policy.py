@@ -54,6 +54,7 @@ def due(segments, generations=(NEW,), dead=(), backlog=0, tail=0, changed=0, cop
         churn=NEW.churn + changed,
         next_row=seal_from + tail,
         seal_from=seal_from,
+        texts_from=seal_from + tail,
         copies_dropped=copies_dropped,
     )
     manifest = Manifest(tuple(generations), tuple(segments))
@@ -156,7 +157,7 @@ def test_steady_sealing_keeps_few_segments_and_copies_each_row_few_times():
     for row in range(len(copies)):
         segments.append(segment(row, row + 1))
         while tasks := due(segments):
-            [(_, first, end)] = tasks
+            [(_, first, end, _)] = tasks
             copies[first:end] += 1
             others = [s for s in segments if not first <= s.first_row < end]
             segments = sorted([*others, segment(first, end)], key=lambda s: s.first_row)
