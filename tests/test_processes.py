@@ -242,3 +242,20 @@ os._exit(0)
 @needs_fork
 def test_forking_while_another_threads_writes_are_refused(path):
     assert_runs_quietly(FORK_WHILE_WRITING, path)
+
+
+NOTHING_IMPORTED_LATE = """
+import sys, numpy as np, tachiomdb
+before = set(sys.modules)
+with tachiomdb.connect(sys.argv[1]) as con:
+    con.load(tachiomdb.Document(n, np.eye(8) + n, text="ox", metadata={"n": n}) for n in range(9))
+    con.upsert(9, [[1.0] * 8])
+    con.search(np.eye(8), mode="hybrid", keywords="ox", where={"n": 1})
+late = set(sys.modules) - before - set(sys.builtin_module_names)
+assert not late or "numba" in late, late
+"""
+
+
+def test_no_call_imports_a_module_that_a_fork_could_leave_half_imported(path):
+    for _ in range(2):  # the first may have to compile
+        assert_runs_quietly(NOTHING_IMPORTED_LATE, path)

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ from tachiomdb.guards import Result, Waiting, always, wait_until
 from tachiomdb.storage import files, migrations, platform
 from tachiomdb.storage.locks import LockFile
 from tachiomdb.storage.transaction import Transaction
+
+# Opening would import it, and a fork while another thread does that would hang the child.
+with suppress(ImportError):
+    import_module("lmdb._envid")
 
 _SUFFIX = ".tachiomdb-draft"
 _COMMIT_BYTES = 16 << 20  # LMDB holds a transaction's pages in memory

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import numpy.ma  # now, since a fork while another thread imports it would hang the child
 
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import plain_peak

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -15,6 +16,7 @@ from tachiomdb.index.byte_vectors import ByteVectors, padded_width
 from tachiomdb.index.sampling import Sample, sampling_rates
 from tachiomdb.index.training import Trained, train
 from tachiomdb.index.workers import Workers
+from tachiomdb.kernels.jit.loader import COMPILER_LOCK
 from tachiomdb.storage import liveness
 
 
@@ -82,6 +84,9 @@ def train_on(
     read: Read, folder: str, workers: Workers, centroids: int | None = None
 ) -> Trained | None:
     """Train on the documents that there are, if any. The sample lies in a nameless file."""
+    with COMPILER_LOCK:  # which a fork waits for: a child would hang on a half-imported module
+        import_module("hnswlib")
+        import_module("numpy.random")
     head, live = read(lambda snapshot: (snapshot.head, snapshot.live()))
     rows, width = liveness.rows_in(live, 0, head.next_row), padded_width(head.dimension)
     try:
