@@ -31,15 +31,15 @@ def prepare_queries(
     texts = [_keywords_of(query, own, mode, owner) for query, own, owner in given]
     if mode == "keyword":
         return [Query(None, text) for text in texts]
-    asked = dict(enumerate(queries))
+    asked, unread = dict(enumerate(queries)), [0.0] * len(queries)
     for number, query in enumerate(queries if mode == "hybrid" else ()):
         if isinstance(query, str):
             asked[number] = check_keywords(query, owners[number])
-            if not encoding.can_read(asked[number]):
-                del asked[number]
+            unread[number] = encoding.unread_share(asked[number])
+    asked = {number: query for number, query in asked.items() if unread[number] < 1}
     made = encoding.queries(list(asked.values()), [owners[number] for number in asked])
     vectors = dict(zip(asked, made, strict=True))
-    return [Query(vectors.get(number), text) for number, text in enumerate(texts)]
+    return [Query(vectors.get(number), text, unread[number]) for number, text in enumerate(texts)]
 
 
 def prepare_query(encoding: Encoding, query: ArrayLike, keywords: str | None, mode: Mode) -> Query:

@@ -104,4 +104,4 @@ def test_a_text_serves_both_sides_and_may_have_nothing_for_either(path):
         assert con.search("tea \ud83d", mode="hybrid").fetchone().id == 2
         assert con.search_many([" ", "tea"], 1, mode="hybrid")[0] == []
         (hit,) = con.search("", mode="hybrid", keywords="tea")
-        assert (hit.id, hit.score, hit.mean_score) == (2, 0.25, 0)
+        assert (hit.id, hit.score, hit.mean_score) == (2, 0.7, 0)

@@ -47,11 +47,16 @@ def test_a_query_of_nothing_else_is_refused(path, query):
             con.search(query)
         with pytest.raises(DataError, match="cannot read any word of query 1"):
             con.search_many(["tea", query])
-        can_read = con._encoding.can_read
-        assert list(map(can_read, (query, " ", f"{query} 7", "..."))) == [False, False, True, True]
 
 
-def test_an_encoder_that_cannot_tell_reads_everything(path, con):
-    assert con._encoding.can_read("чай")
-    with tachiomdb.connect(path, model=WordEncoder()) as other:
-        assert other._encoding.can_read("чай") and len(other.encode_query("чай")) == 2
+def test_a_hybrid_search_finds_them_by_keywords(path):
+    with tachiomdb.connect(path, model=AsciiEncoder()) as con:
+        con.insert_many(Document(text, text=text) for text in ("чай", "кофе", "hot", "hot milk"))
+        assert [hit.id for hit in con.search("чай!", mode="hybrid")] == ["чай"]
+        con.insert_many(Document(n, text=f"hot w{n}") for n in range(9))
+        assert con.search("hot чай", mode="hybrid").fetchone().id == "чай"
+
+
+def test_an_encoder_that_cannot_tell_reads_everything(path):
+    with tachiomdb.connect(path, model=WordEncoder()) as con:
+        assert len(con.encode_query("чай")) == 2

@@ -70,10 +70,11 @@ def readable(encoder: Any, text: str, is_query: bool) -> str:
     return "".join(characters)
 
 
-def is_unreadable(encoder: Encoder, text: str, is_query: bool) -> bool:
-    """Whether a text has words that the model cannot read, and only punctuation besides."""
-    left = readable(encoder, text, is_query)
-    return left != text and not any(map(str.isalnum, left))
+def unread_share(encoder: Encoder, text: str, is_query: bool) -> float:
+    """Of a text's letters and digits. It is also 1 for unreadable signs alone, such as emoji."""
+    if (left := readable(encoder, text, is_query)) == text:
+        return 0.0
+    return 1 - sum(map(str.isalnum, left)) / max(sum(map(str.isalnum, text)), 1)
 
 
 def _readable_windows(encoder: Encoder, text: str, is_query: bool) -> list[Piece]:

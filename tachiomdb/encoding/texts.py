@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.encoders.encoder import Encoder, encode_windows, is_unreadable, spans
+from tachiomdb.encoders.encoder import Encoder, encode_windows, spans, unread_share
 from tachiomdb.encoding.model import Model
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
@@ -70,7 +70,7 @@ class Encoding:
         for document in batch:
             if document.vectors is not None:
                 yield document
-            elif is_unreadable(encoder, str(document.text), is_query=False):
+            elif unread_share(encoder, str(document.text), is_query=False) == 1:
                 yield _faint(_joined(document, next(made)))
             else:
                 yield _joined(document, next(made))
@@ -100,12 +100,15 @@ class Encoding:
         if batch:
             yield from self._encode_batch(batch)
 
-    def can_read(self, text: str) -> bool:
-        """Whether a query has anything for the model to encode. This may load the model."""
+    def unread_share(self, text: str) -> float:
+        """Of a query's letters and digits, those that the model cannot read. This may load it.
+
+        It is 1 for a query that leaves nothing to encode.
+        """
         if not check_string(text, "the query", MAX_ENCODED_TEXT).strip():
-            return False
-        return not self.available() or not is_unreadable(
-            self._model.encoder(is_query=True), text, True
+            return 1.0
+        return (
+            unread_share(self._model.encoder(is_query=True), text, True) if self.available() else 0
         )
 
     def queries(self, queries: Sequence[ArrayLike], owners: Sequence[str]) -> list[np.ndarray]:
@@ -120,7 +123,7 @@ class Encoding:
                 raise DataError(f"{owner} is text: pass its vectors, or use connect(model=...)")
             if not check_string(text, owner, MAX_ENCODED_TEXT).strip():
                 raise DataError(f"{owner} is empty")
-            if not self.can_read(text):
+            if self.unread_share(text) == 1:
                 raise DataError(
                     f"the model cannot read any word of {owner}, as they are outside its "
                     'vocabulary: search with mode="keyword" or "hybrid", or use a model that '

@@ -10,14 +10,20 @@ from tachiomdb.engine.search.keyword import KeywordRanker
 from tachiomdb.engine.search.scoring import Scorer
 from tachiomdb.engine.search.semantic import contenders, score_given, top_of
 from tachiomdb.storage import liveness
+from tachiomdb.words.keywords import Keywords
 
-USUAL_WEIGHT = 0.25
-LITERAL_WEIGHT = 0.7  # for identifiers and quotations, which are typed to be found as they are
+_USUAL_WEIGHT, _LITERAL_WEIGHT = 0.25, 0.7
+_MUCH_UNREAD = 0.1
 _RIVALS = 10  # the best so many MaxSims show how far apart a model's scores lie
 _SPREADS = 3  # MaxSim's range is at least so many times their spread
 _NARROWEST = 0.01  # and this share of the best score, since they may be copies of each other
 _COMPARED_TOKENS = 64
 _KEYWORD_CANDIDATES = 1.5  # for each hit
+
+
+def default_weight(keywords: Keywords, unread: float) -> float:
+    """Higher where only keywords can find what was typed: identifiers, phrases and unread words."""
+    return _LITERAL_WEIGHT if keywords.is_literal or unread >= _MUCH_UNREAD else _USUAL_WEIGHT
 
 
 class Scales(NamedTuple):

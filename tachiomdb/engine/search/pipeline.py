@@ -38,6 +38,7 @@ class Request(NamedTuple):
 class Query(NamedTuple):
     vectors: np.ndarray | None  # contiguous float32 [tokens, dim]
     keywords: str | None
+    unread: float = 0  # the share of its text that the model could not read
 
 
 class Ranker(Protocol):
@@ -64,7 +65,7 @@ def _ranker(snapshot: Snapshot, query: Query, request: Request, watch: Stopwatch
     if request.mode == "keyword":
         return keywords
     if (weight := request.keyword_weight) is None:
-        weight = fusion.LITERAL_WEIGHT if typed.is_literal else fusion.USUAL_WEIGHT
+        weight = fusion.default_weight(typed, query.unread)
     if vectors is None:
         return fusion.UnreadableRanker(keywords, weight, [])
     return fusion.HybridRanker(Scorer(snapshot, vectors, watch), method, keywords, weight)
