@@ -10,7 +10,8 @@ import numpy as np
 from tachiomdb.engine import gate, reading
 from tachiomdb.engine.search import fusion
 from tachiomdb.engine.search.cascade import Method
-from tachiomdb.engine.search.filters import Has, Not, matching
+from tachiomdb.engine.search.filters import Filter, matching
+from tachiomdb.engine.search.grouping import Found, best_of_groups
 from tachiomdb.engine.search.keyword import KeywordRanker
 from tachiomdb.engine.search.scoring import Scorer, Stopwatch
 from tachiomdb.engine.search.selection import Scope, select
@@ -18,13 +19,12 @@ from tachiomdb.engine.search.semantic import SemanticRanker
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.storage import liveness, records, terms
+from tachiomdb.storage import liveness, records
 from tachiomdb.types import Document, Hit, Id, Match, Mode
 from tachiomdb.words.keywords import read_keywords
 
 _QUERIES_PER_TASK = 16
 _new_hit = partial(tuple.__new__, Hit)  # from its fields, in half the time of `Hit._make`
-_SPARE_FOR_GROUPS = 2  # hits asked for per group still wanted
 
 
 class Request(NamedTuple):
@@ -80,29 +80,16 @@ def _live_rows(snapshot: Snapshot, mode: Mode) -> np.ndarray:
 
 
 def _best_of_groups(
-    snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str, request: Request
+    snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str, k: int
 ) -> list[tuple[int, float]]:
-    """Search again without the groups found so far, so that no group can crowd out the rest."""
-    scored: dict[int, tuple[float, set[bytes]]] = {}
-    while True:
-        kept: list[tuple[int, float]] = []
-        taken: set[bytes] = set()
-        for row in sorted(scored, key=lambda row: (-scored[row][0], row)):
-            score, groups = scored[row]
-            if len(kept) < request.k and taken.isdisjoint(groups):
-                kept.append((row, score))
-                taken |= groups
-        if len(kept) == request.k:
-            return kept
-        left = allowed & ~liveness.bitmap_of(np.array(list(scored), np.int64), allowed)
-        if taken:
-            left = matching(snapshot, Not(Has(field, tuple(map(terms.equal_to, taken)))), left)
-        found = ranker.best(left, _SPARE_FOR_GROUPS * (request.k - len(kept)))
-        if not found:
-            return kept
-        for row, score in found:
-            groups = terms.terms_of(records.read_record(snapshot.txn, row).metadata, field)
-            scored[row] = score, groups - {terms.PRESENT}
+    def find(seen: list[int], where: Filter | None, count: int) -> list[Found[int]]:
+        left = allowed & ~liveness.bitmap_of(np.array(seen, np.int64), allowed)
+        best = ranker.best(matching(snapshot, where, left), count)
+        return [
+            (row, score, records.read_record(snapshot.txn, row).metadata) for row, score in best
+        ]
+
+    return best_of_groups(find, field, k)
 
 
 def _search(
@@ -113,7 +100,7 @@ def _search(
     if request.group_by is None:
         best = ranker.best(allowed, request.k)
     else:
-        best = _best_of_groups(snapshot, ranker, allowed, request.group_by, request)
+        best = _best_of_groups(snapshot, ranker, allowed, request.group_by, request.k)
     ranker.close()
     found = records.read_fields(snapshot.txn, [row for row, _ in best])
     hits = [
