@@ -192,14 +192,18 @@ class Connection:
         """Upsert all of the documents or none."""
         self._collection.insert(self._prepared(docs), replace=True)
 
-    def load(self, docs: Iterable[Document], *, progress: Progress | None = None) -> int:
+    def load(
+        self, docs: Iterable[Document], *, index: bool = True, progress: Progress | None = None
+    ) -> int:
         """Upsert any number of documents in bounded memory, and index them; return how many.
 
         It commits batch by batch: a bad document stops it, and the batches before it stay.
+        Without `index`, indexing waits for `maintain`, so that many calls cost no more than one.
         """
         total = len(docs) if isinstance(docs, Sized) else None
-        prepared = self._prepared(docs)
-        return self._upkeep.load(self._prefix, prepared, total, scalars.check_progress(progress))
+        prepared, index = self._prepared(docs), scalars.check_flag("index", index)
+        report = scalars.check_progress(progress)
+        return self._upkeep.load(self._prefix, prepared, total, index, report)
 
     def update(self, id: Id, *, metadata: Metadata | None) -> None:
         """Replace a document's metadata. An unknown id raises `IntegrityError`."""

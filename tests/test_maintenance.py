@@ -301,3 +301,12 @@ def test_recluster_takes_a_number_of_centroids(con, language, has_ids):
     for bad in (0, 1.5, "9", 1 << 30):
         with pytest.raises(tachiomdb.DataError, match="centroids must"):
             con.recluster(bad)
+
+
+def test_several_loads_can_share_one_training(con, language, small_limits):
+    documents = language.documents(300)
+    for first in range(0, 300, 50):
+        con.load(documents[first : first + 50], index=False)
+    assert con.stats().trainings == 0 and con.search(documents[7].vectors).fetchone().id == 7
+    con.maintain()
+    assert (con.stats().trainings, con.stats().tail_documents) == (1, 0)

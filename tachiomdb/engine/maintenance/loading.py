@@ -1,4 +1,4 @@
-"""Bulk loading: store batch by batch without sealing, then index once."""
+"""Bulk loading: store batch by batch without sealing, so that indexing is done once."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from tachiomdb.errors import DataError
 
 
 def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | None) -> int:
-    """Upsert the documents; return how many."""
+    """Upsert the documents, and leave them to maintenance; return how many."""
     dimension = maintenance.read(lambda snapshot: snapshot.head.dimension)
     batch: list[Prepared] = []
     stored = size = 0
@@ -42,5 +42,4 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
     except DataError as error:
         raise DataError(f"{error} (load stopped; {stored} documents were stored)") from error
     maintenance.workers.report("storing", stored, stored)
-    maintenance.catch_up()
     return stored

@@ -79,11 +79,19 @@ class Upkeep:
         return always(take_over, partial(database.foreground.discard, lease), lease.release)
 
     def load(
-        self, prefix: bytes, documents: Iterable[Prepared], total: int | None, progress: Progress
+        self,
+        prefix: bytes,
+        documents: Iterable[Prepared],
+        total: int | None,
+        index: bool,
+        progress: Progress,
     ) -> int:
         def work(maintenance: Maintenance) -> int:
             try:
-                return loading.load(maintenance, documents, total)
+                stored = loading.load(maintenance, documents, total)
+                if index:
+                    maintenance.catch_up()
+                return stored
             except Exception:
                 self._wake([prefix])  # to index what was stored before the failure
                 raise
