@@ -25,7 +25,7 @@ from tachiomdb.errors import DataError, ProgrammingError
 from tachiomdb.guards import always
 from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.syncing import Sync
-from tachiomdb.queries import prepare_queries
+from tachiomdb.queries import prepare_batch
 from tachiomdb.storage import catalogue
 from tachiomdb.types import (
     Added,
@@ -218,9 +218,7 @@ class Connection:
 
     def delete(self, ids: Id | Iterable[Id] | None = None, *, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and match the filter; return how many."""
-        scope = requests.check_scope(ids, where)
-        if scope.where is None and (ids is None or where is not None):
-            raise DataError("delete needs the ids of the documents, or a where that is not empty")
+        scope = requests.check_deletion(ids, where)
         return self._collection.write(lambda writer: writer.delete(scope))
 
     def add(
@@ -324,15 +322,8 @@ class Connection:
         `keywords`, `where` and `ids` hold for all the queries, or are lists with an entry for each.
         """
         request = requests.check_request(k, group_by, effort, exact, settings, mode, keyword_weight)
-        threads = None if threads is None else scalars.check_count("threads", threads)
-        given = requests.each_query(queries)
-        shared, own = requests.check_scopes(ids, where, len(given))
-        texts = requests.each_keywords(keywords, len(given))
-        owners = [f"query {number}" for number in range(len(given))]
-        checked = prepare_queries(self._encoding, given, texts, owners, mode)
-        return self._collection.read(
-            lambda snapshot: pipeline.search_many(snapshot, checked, shared, own, request, threads)
-        )
+        batch = prepare_batch(self._encoding, queries, keywords, ids, where, mode, threads)
+        return self._collection.read(partial(pipeline.search_many, batch=batch, request=request))
 
     def explain(self, query: ArrayLike, id: Id) -> list[Match]:
         """Each query token's best row of a document. The scores add up to the document's."""
@@ -340,8 +331,7 @@ class Connection:
         document, matches = self._collection.read(
             lambda s: pipeline.explain(s, vectors, document_id)
         )
-        places = self._encoding.spans(document)
-        return [match._replace(span=places[match.row]) for match in matches] if places else matches
+        return self._encoding.with_spans(document, matches)
 
     def highlight(self, keywords: str, text: str) -> list[tuple[int, int]]:
         """The start and end of each part of a text that keywords match, in order."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine.collection import Collection
 from tachiomdb.engine.search import selection
-from tachiomdb.engine.search.pipeline import search
+from tachiomdb.engine.search.pipeline import Query, Request, search
 from tachiomdb.engine.search.scoring import Stopwatch
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.errors import ClosedError, ProgrammingError
@@ -94,13 +94,15 @@ class Cursor:
             check_request(k, group_by, effort, exact, settings, mode, keyword_weight),
             check_scope(ids, where),
         )
-        asked, watch = prepare_query(self._encoding, query, keywords, mode), Stopwatch()
-        hits = self._collection.read(
-            lambda snapshot: search(snapshot, asked, scope, request, watch)
-        )
+        hits = self._find(prepare_query(self._encoding, query, keywords, mode), scope, request)
         self._rows, self.rowcount, self.description = iter(hits), len(hits), _HIT_COLUMNS
-        self._laps = watch.laps
         return self
+
+    def _find(self, query: Query, scope: Scope, request: Request) -> list[Hit]:
+        watch = Stopwatch()
+        hits = self._collection.read(lambda s: search(s, query, scope, request, watch))
+        self._laps = watch.laps
+        return hits
 
     @property
     def stages(self) -> list[Stage]:
@@ -114,9 +116,12 @@ class Cursor:
     def scan(self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None) -> Self:
         """Read the documents that match now, in insertion order and without their vectors."""
         self._reset()
-        self._rows = _Scan(self._collection, check_scope(ids, where))
+        self._rows = self._documents(where, ids)
         self.description = _DOCUMENT_COLUMNS
         return self
+
+    def _documents(self, where: Where | None, ids: Any) -> Iterator[Document]:
+        return _Scan(self._collection, check_scope(ids, where))
 
     def fetchone(self) -> Any:
         """The next row, or None."""

@@ -1,12 +1,14 @@
 """From what a caller asks to what each mode needs of it: vectors, keywords, or both."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tachiomdb.encoding import Encoding
-from tachiomdb.engine.search.pipeline import Query
+from tachiomdb.engine.search.pipeline import Batch, Query
 from tachiomdb.errors import DataError
 from tachiomdb.types import ArrayLike, Mode
-from tachiomdb.validation.scalars import check_keywords
+from tachiomdb.validation import requests
+from tachiomdb.validation.scalars import check_count, check_keywords
 
 
 def _keywords_of(query: ArrayLike, keywords: str | None, mode: Mode, owner: str) -> str | None:
@@ -19,7 +21,7 @@ def _keywords_of(query: ArrayLike, keywords: str | None, mode: Mode, owner: str)
     return check_keywords(query if keywords is None else keywords, "the keywords")
 
 
-def prepare_queries(
+def _prepare(
     encoding: Encoding,
     queries: Sequence[ArrayLike],
     keywords: Sequence[str | None],
@@ -45,5 +47,17 @@ def prepare_queries(
 def prepare_query(encoding: Encoding, query: ArrayLike, keywords: str | None, mode: Mode) -> Query:
     text = _keywords_of(query, keywords, mode, "the query")
     if mode == "hybrid" and isinstance(query, str):
-        return prepare_queries(encoding, [query], [keywords], ["the query"], mode)[0]
+        return _prepare(encoding, [query], [keywords], ["the query"], mode)[0]
     return Query(None if mode == "keyword" else encoding.query(query), text)
+
+
+def prepare_batch(
+    encoding: Encoding, queries: Any, keywords: Any, ids: Any, where: Any, mode: Mode, threads: Any
+) -> Batch:
+    """From the arguments of `search_many`."""
+    threads = None if threads is None else check_count("threads", threads)
+    given = requests.each_query(queries)
+    shared, own = requests.check_scopes(ids, where, len(given))
+    texts = requests.each_keywords(keywords, len(given))
+    owners = [f"query {number}" for number in range(len(given))]
+    return Batch(_prepare(encoding, given, texts, owners, mode), shared, own, threads)

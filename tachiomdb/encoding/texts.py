@@ -11,7 +11,7 @@ from tachiomdb.encoding.model import Model
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.types import ArrayLike, Document, Encoded
+from tachiomdb.types import ArrayLike, Document, Encoded, Match
 from tachiomdb.validation.documents import check_document, check_record, each_document
 from tachiomdb.validation.requests import check_query
 from tachiomdb.validation.scalars import check_string
@@ -145,9 +145,10 @@ class Encoding:
             else check_query(query)
         )
 
-    def spans(self, document: Document) -> list[tuple[int, int] | None] | None:
-        """Where each of a document's rows is in its text. No model is loaded just for this."""
+    def with_spans(self, document: Document, matches: list[Match]) -> list[Match]:
+        """With where each one's row is in the document's text. No model is loaded just for this."""
         encoder = self._model.loaded
         if encoder is None or document.text is None or document.token_ids is None:
-            return None
-        return spans(encoder, document.text, document.token_ids)
+            return matches
+        places = spans(encoder, document.text, document.token_ids)
+        return [match._replace(span=places[match.row]) for match in matches] if places else matches

@@ -52,11 +52,10 @@ def prepare(
     return Prepared(record.id, *sizes, record.encode(), copy, entries, codec)
 
 
-def check_dimension(document: Prepared, dimension: int) -> None:
-    if dimension not in (0, document.dimension):
+def check_dimension(document_id: Id, own: int, dimension: int) -> None:
+    if dimension not in (0, own):
         raise DataError(
-            f"document {document.id!r} has dimension {document.dimension}, "
-            f"but the database has {dimension}"
+            f"document {document_id!r} has dimension {own}, but the database has {dimension}"
         )
 
 
@@ -88,7 +87,9 @@ class Writer(Snapshot):
         if documents and not (head.is_chosen and documents[0].codec is codec_of(head)):
             raise DroppedError("the collection's creation was rolled back: connect to it again")
         for document in documents:
-            check_dimension(document, head.dimension or documents[0].dimension)
+            check_dimension(
+                document.id, document.dimension, head.dimension or documents[0].dimension
+            )
             if not replace and (document.id in ids or self.contains(document.id)):
                 raise IntegrityError(f"document {document.id!r} exists already; upsert replaces it")
             ids.add(document.id)

@@ -45,6 +45,13 @@ def check_scope(ids: Any, where: Any) -> Scope:
     return Scope(None if ids is None else check_ids(ids), check_where(where))
 
 
+def check_deletion(ids: Any, where: Any) -> Scope:
+    scope = check_scope(ids, where)
+    if scope.where is None and (ids is None or where is not None):
+        raise DataError("delete needs the ids of the documents, or a where that is not empty")
+    return scope
+
+
 def check_scopes(ids: Any, where: Any, queries: int) -> tuple[Scope, list[Scope]]:
     """The scope that all queries share, and each one's own."""
 
@@ -97,12 +104,12 @@ def _check_settings(settings: SearchSettings) -> SearchSettings:
 
 def check_request(
     k: int,
-    group_by: str | None,
-    effort: float,
-    exact: bool,
-    settings: SearchSettings | None,
-    mode: Mode,
-    keyword_weight: float | None,
+    group_by: str | None = None,
+    effort: float = 1.0,
+    exact: bool = False,
+    settings: SearchSettings | None = None,
+    mode: Mode = "semantic",
+    keyword_weight: float | None = None,
 ) -> Request:
     check_choice("mode", mode, MODES)
     if keyword_weight is not None:

@@ -23,7 +23,7 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
 
     try:
         for document in documents:
-            check_dimension(document, dimension)
+            check_dimension(document.id, document.dimension, dimension)
             dimension = document.dimension
             batch.append(document)
             size += (

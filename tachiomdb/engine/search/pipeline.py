@@ -1,6 +1,6 @@
 """From a request to its hits: choose the documents, score them, group them, fetch them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -18,10 +18,11 @@ from tachiomdb.engine.search.selection import Scope, select
 from tachiomdb.engine.search.semantic import SemanticRanker
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import IntegrityError
+from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import liveness, records
 from tachiomdb.types import Document, Hit, Id, Match, Mode
-from tachiomdb.words.keywords import read_keywords
+from tachiomdb.words.keywords import Keywords, read_keywords
 
 _QUERIES_PER_TASK = 16
 _new_hit = partial(tuple.__new__, Hit)  # from its fields, in half the time of `Hit._make`
@@ -41,6 +42,13 @@ class Query(NamedTuple):
     unread: float = 0  # the share of its text that the model could not read
 
 
+class Batch(NamedTuple):
+    queries: Sequence[Query]
+    shared: Scope  # of them all
+    own: Sequence[Scope]  # of each
+    threads: int | None
+
+
 class Ranker(Protocol):
     """One query on one snapshot, in one mode."""
 
@@ -53,22 +61,25 @@ class Ranker(Protocol):
     def close(self) -> None: ...
 
 
+def keywords_of(snapshot: Snapshot, query: Query) -> Keywords | None:
+    """None if it has no words."""
+    if query.keywords is None:
+        return None
+    typed = read_keywords(snapshot.words().analyser, query.keywords)
+    return typed if typed.counts else None
+
+
 def _ranker(snapshot: Snapshot, query: Query, request: Request, watch: Stopwatch) -> Ranker | None:
     """None if the query has neither vectors nor words."""
-    vectors, method = query.vectors, request.method
-    typed = (
-        None if query.keywords is None else read_keywords(snapshot.words().analyser, query.keywords)
-    )
-    if typed is None or not typed.counts:
-        return None if vectors is None else SemanticRanker(Scorer(snapshot, vectors, watch), method)
+    scorer = None if query.vectors is None else Scorer(snapshot, query.vectors, watch)
+    if (typed := keywords_of(snapshot, query)) is None:
+        return None if scorer is None else SemanticRanker(scorer, request.method)
     keywords = KeywordRanker(snapshot, typed, watch)
+    keywords.statistics.check_has_text()
     if request.mode == "keyword":
         return keywords
-    if (weight := request.keyword_weight) is None:
-        weight = fusion.default_weight(typed, query.unread)
-    if vectors is None:
-        return fusion.UnreadableRanker(keywords, weight, [])
-    return fusion.HybridRanker(Scorer(snapshot, vectors, watch), method, keywords, weight)
+    weight = fusion.weight_of(request.keyword_weight, typed, query.unread)
+    return fusion.HybridRanker(scorer, request.method, keywords, weight)
 
 
 def _live_rows(snapshot: Snapshot, mode: Mode) -> np.ndarray:
@@ -121,27 +132,35 @@ def search(
     return _search(snapshot, query, allowed, request, watch)
 
 
-def search_many(
+def for_each_query(
     snapshot: Snapshot,
-    queries: Sequence[Query],
-    shared: Scope,
-    own: Sequence[Scope],
-    request: Request,
-    threads: int | None,
-) -> list[list[Hit]]:
-    """Each query within the shared scope and its own. Threads take turns to read the snapshot."""
-    threads = min(threads or available_cores(), max(len(queries), 1))
-    common = select(snapshot, shared, _live_rows(snapshot, request.mode))
-    snapshot = snapshot.shared_by_threads()
+    answer: Callable[[Snapshot, int, np.ndarray], Result],
+    batch: Batch,
+    mode: Mode,
+) -> list[Result]:
+    """Answer each query's number within a bitmap uint8 [*] of the shared scope and its own.
 
-    def answer(numbers: range) -> list[list[Hit]]:
-        scopes = ((queries[i], select(snapshot, own[i], common)) for i in numbers)
-        return [_search(snapshot, *scope, request, Stopwatch()) for scope in scopes]
+    Threads take turns to read the snapshot.
+    """
+    _, shared, own, threads = batch
+    threads = min(threads or available_cores(), max(len(own), 1))
+    common = select(snapshot, shared, _live_rows(snapshot, mode))
+    snapshot = snapshot.shared_by_threads() if threads > 1 else snapshot
 
-    size = max(1, min(_QUERIES_PER_TASK, len(queries) // (8 * threads)))
-    batches = (range(len(queries))[at : at + size] for at in range(0, len(queries), size))
-    with closing(Workers(threads, on_start=gate.helping()).map(answer, batches)) as found:
-        return [hits for batch in found for hits in batch]
+    def answer_some(numbers: range) -> list[Result]:
+        return [answer(snapshot, i, select(snapshot, own[i], common)) for i in numbers]
+
+    size = max(1, min(_QUERIES_PER_TASK, len(own) // (8 * threads)))
+    batches = (range(len(own))[at : at + size] for at in range(0, len(own), size))
+    with closing(Workers(threads, on_start=gate.helping()).map(answer_some, batches)) as found:
+        return [result for some in found for result in some]
+
+
+def search_many(snapshot: Snapshot, batch: Batch, request: Request) -> list[list[Hit]]:
+    def answer(snapshot: Snapshot, number: int, allowed: np.ndarray) -> list[Hit]:
+        return _search(snapshot, batch.queries[number], allowed, request, Stopwatch())
+
+    return for_each_query(snapshot, answer, batch, request.mode)
 
 
 def explain(

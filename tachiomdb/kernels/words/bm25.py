@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.kernels.arrays import F64_1D, I64_1D, U8_1D
+from tachiomdb.kernels.arrays import F64_1D, I64_1D, I64_2D, I64_3D, U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, LOW_HALF
 from tachiomdb.kernels.simd.lanes import above, int64, load, lowest_bit, splat, store
@@ -42,10 +42,19 @@ _WEAK_SHARE = 0.35
 
 
 @inline
-def _gain(lexicon: Any, query: Weighted, weight: float, posting: int, at: int) -> int:
-    words = view(lexicon.lengths, lexicon.documents, np.uint32)[natural(posting >> DOCUMENT_SHIFT)]
-    count = np.float64(count_of(lexicon, posting, at))
+def _earned(query: Weighted, weight: float, count: int, words: int) -> int:
     return int64(weight * count / (count + query.damping + query.per_word * words)) + 1
+
+
+@inline
+def _words_in(lexicon: Any, document: int) -> int:
+    return int64(view(lexicon.lengths, lexicon.documents, np.uint32)[natural(document)])
+
+
+@inline
+def _gain(lexicon: Any, query: Weighted, weight: float, posting: int, at: int) -> int:
+    words = _words_in(lexicon, posting >> DOCUMENT_SHIFT)
+    return _earned(query, weight, count_of(lexicon, posting, at), words)
 
 
 @loop
@@ -173,29 +182,43 @@ def top_rows(lexicons: LEXICONS, query: Weighted, allowed: U8_1D, space: Leaders
 
 
 @loop
-def score_rows(lexicons: LEXICONS, query: Weighted, rows: I64_1D, scores: I64_1D) -> None:
-    """Add to scores [n] those of sorted rows [n]."""
+def count_terms(lexicons: LEXICONS, lists: I64_3D, rows: I64_1D, counts: I64_2D) -> None:
+    """Fill counts [n, terms + 1] where sorted rows [n] have a term. The last is their length."""
+    terms = lists.shape[1]
     for number in range(len(lexicons)):
-        lexicon = lexicons[number]
-        for term in range(len(query.weights)):
-            at, end = query.lists[number, term, FIRST], query.lists[number, term, END]
+        lexicon, postings = lexicons[number], paged_of(lexicons[number].postings)
+        for term in range(terms):
+            at, end = lists[number, term, FIRST], lists[number, term, END]
             for i in range(last_at_most(rows, lexicon.first_row), len(rows)):
+                document = rows[i] - lexicon.first_row
+                at = seek(postings, at, end, document)
                 if at == end:
                     break
-                document = min(rows[i] - lexicon.first_row, lexicon.documents)
-                gain, at = _look_up(lexicon, query, term, document, at, end)
-                scores[i] += gain
+                if holds(postings, at, end, document):
+                    counts[i, term] = count_of(lexicon, posting_at(postings, at), at)
+                    counts[i, terms] = _words_in(lexicon, document)
 
 
 @loop
-def weigh(counts: I64_1D, holders: I64_1D, documents: int, most: float, weights: F64_1D) -> float:
-    """Fill weights [terms] for terms that a query has counts [terms] times.
+def score_counts(query: Weighted, counts: I64_2D, scores: F64_1D) -> None:
+    """Fill scores [n] from what `count_terms` gave."""
+    for i in range(len(counts)):
+        score, words = 0, counts[i, len(query.weights)]
+        for term in range(len(query.weights)):
+            if counts[i, term]:
+                score += _earned(query, query.weights[term], counts[i, term], words)
+        scores[i] = score * SCORE_UNIT
+
+
+@loop
+def weigh(terms: I64_2D, texts: int, most: float, weights: F64_1D) -> float:
+    """Fill weights [n]. terms [2, n] has how often the query has each, and how many texts do.
 
     A gain approaches `most` times the term's rarity. Returns the sum of the rarities.
     """
     rarities = 0.0
-    for term in range(len(counts)):
-        rarity = counts[term] * np.log((documents + 1) / (holders[term] + 0.5))
-        weights[term] = rarity * most / SCORE_UNIT if holders[term] else 0.0
+    for term in range(len(weights)):
+        rarity = terms[0, term] * np.log((texts + 1) / (terms[1, term] + 0.5))
+        weights[term] = rarity * most / SCORE_UNIT if terms[1, term] else 0.0
         rarities += rarity
     return rarities
