@@ -17,6 +17,7 @@ from tachiomdb.errors import (
     MissingExtraError,
     OperationalError,
     ProgrammingError,
+    ShardError,
 )
 from tachiomdb.types import (
     Added,
@@ -54,6 +55,7 @@ __all__ = [
     "OperationalError",
     "ProgrammingError",
     "SearchSettings",
+    "ShardError",
     "Stage",
     "Stats",
     "compact",

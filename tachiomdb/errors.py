@@ -1,6 +1,6 @@
 """The exceptions, arranged as in PEP 249."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 
@@ -34,6 +34,22 @@ class OperationalError(DatabaseError):
 
 class BusyError(OperationalError):
     """A lock was not free within the connection's timeout."""
+
+
+class ShardError(OperationalError):
+    """Some shards `failed`, each for its reason. A write has `committed` on some others."""
+
+    def __init__(self, failed: Mapping[int, str], committed: Sequence[int] | None = None) -> None:
+        super().__init__(dict(failed), committed)
+        self.failed, self.committed = dict(failed), committed
+
+    def __str__(self) -> str:
+        causes = "; ".join(f"shard {shard}: {cause}" for shard, cause in self.failed.items())
+        if self.committed is None:
+            return causes
+        shards = ", ".join(map(str, self.committed))
+        done = f"committed on shards {shards}" if shards else "is not known to have committed"
+        return f"{causes}. The write {done}, and is safe to repeat"
 
 
 class ProgrammingError(DatabaseError):

@@ -1,0 +1,135 @@
+"""Sending calls to shards, and what it means when some of them fail."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from xxhash import xxh3_64_intdigest
+
+from tachiomdb.errors import ClosedError, Error, OperationalError, ShardError
+from tachiomdb.sharded.options import Options
+from tachiomdb.types import Id, MaintenanceMode, Progress, silent
+
+Item = TypeVar("Item")
+
+
+class Client(NamedTuple):
+    """A connection, as every call describes it: a shard may have restarted since the last."""
+
+    name: str
+    collection: str | None
+    readonly: bool
+    maintenance: MaintenanceMode
+    timeout: float
+
+
+class Call(NamedTuple):
+    client: Client
+    method: str  # of `Shard`
+    arguments: tuple[Any, ...]
+
+
+class Transport(Protocol):
+    @property
+    def shards(self) -> int: ...
+
+    def run(
+        self, calls: Mapping[int, Call], timeout: float, progress: Progress | None
+    ) -> dict[int, Any]:
+        """Each shard's result of `Shard.serve`, or an exception if there is none.
+
+        A call is sent again if its shard has gone away, until `timeout`. With `progress`, it may
+        take any time, as long as its shard gives a sign of life that often.
+        """
+
+
+def shard_of(document_id: Id, shards: int) -> int:
+    """Stored shards depend on this, so it must never change."""
+    spelled = f"s{document_id}" if isinstance(document_id, str) else f"i{document_id:x}"
+    return xxh3_64_intdigest(spelled.encode()) % shards
+
+
+def raise_failures(outcomes: Mapping[int, Any], committed: Iterable[int] | None = None) -> None:
+    """Bad input raises what one file would, unless some shard has committed all the same."""
+    failed = {shard: own for shard, own in sorted(outcomes.items()) if isinstance(own, Exception)}
+    if not failed:
+        return
+    first, done = next(iter(failed.values())), None if committed is None else sorted(committed)
+    refused = all(
+        isinstance(e, Error) and not isinstance(e, OperationalError) for e in failed.values()
+    )
+    if refused and not done:
+        raise first
+    raise ShardError({shard: str(error) for shard, error in failed.items()}, done) from first
+
+
+def succeeded(outcomes: Mapping[int, Any]) -> dict[int, Any]:
+    return {shard: own for shard, own in outcomes.items() if not isinstance(own, Exception)}
+
+
+class Caller:
+    """One connection's way to its shards. Arguments are given by shard."""
+
+    def __init__(self, transport: Transport, options: Options) -> None:
+        self.transport, self.options, self.closed = transport, options, False
+        self.shards = range(transport.shards)
+        self._client = Client(
+            secrets.token_hex(8), *(getattr(options, n) for n in Client._fields[1:])
+        )
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ClosedError("the connection is closed")
+
+    def check_writable(self) -> None:
+        self.check_open()
+        if self.options.readonly:
+            raise OperationalError("cannot write: the connection is read-only")
+
+    def to_all(self, *arguments: Any) -> dict[int, tuple[Any, ...]]:
+        return dict.fromkeys(self.shards, arguments)
+
+    def route(self, items: Iterable[Item], id_of: Callable[[Item], Id]) -> dict[int, list[Item]]:
+        routed: dict[int, list[Item]] = {}
+        for item in items:
+            routed.setdefault(shard_of(id_of(item), len(self.shards)), []).append(item)
+        return routed
+
+    def attempt(
+        self,
+        method: str,
+        arguments: Mapping[int, tuple[Any, ...]],
+        progress: Progress | None = None,
+    ) -> dict[int, Any]:
+        """As `Transport.run`."""
+        self.check_open()
+        calls = {shard: Call(self._client, method, own) for shard, own in arguments.items()}
+        return self.transport.run(calls, self.options.timeout, progress)
+
+    def read(
+        self,
+        method: str,
+        arguments: Mapping[int, tuple[Any, ...]],
+        progress: Progress | None = None,
+    ) -> dict[int, Any]:
+        raise_failures(outcomes := self.attempt(method, arguments, progress))
+        return dict(sorted(outcomes.items()))
+
+    def read_some(
+        self,
+        method: str,
+        arguments: Mapping[int, tuple[Any, ...]],
+        progress: Progress | None = None,
+    ) -> dict[int, Any]:
+        """If the user allows it, without the shards that cannot answer, unless none can."""
+        outcomes = self.attempt(method, arguments, progress)
+        if self.options.allow_partial and succeeded(outcomes):
+            outcomes = {s: o for s, o in outcomes.items() if not isinstance(o, OperationalError)}
+        raise_failures(outcomes)
+        return outcomes
+
+    def write(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        self.check_writable()
+        outcomes = self.attempt(method, arguments, silent)
+        raise_failures(outcomes, committed=succeeded(outcomes))
+        return outcomes

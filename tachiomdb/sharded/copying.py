@@ -1,0 +1,49 @@
+"""Copying a file, or shards, into other shards. It needs no model."""
+
+from collections.abc import Callable, Iterator
+
+from tachiomdb.connection import Connection
+from tachiomdb.errors import DataError
+from tachiomdb.sharded.connection import ShardedConnection
+from tachiomdb.sharded.cursor import matching_ids
+from tachiomdb.types import Document, Progress, silent
+from tachiomdb.words.analyser import DEFAULT_LANGUAGE
+
+_BATCH_VALUES = 1 << 23
+
+
+def _documents(source: Connection | ShardedConnection) -> Iterator[Document]:
+    """With their vectors. Those of shards take turns, so that all of them read at once."""
+    if isinstance(source, Connection):
+        yield from filter(None, (source.get(listed.id) for listed in source.scan()))
+        return
+    stats, ids = source.stats(), matching_ids(source._caller, None, None)
+    values = stats.tokens * (stats.dimension or 0) * source.shards
+    step = _BATCH_VALUES * stats.documents // (values + 1) + 1
+    for first in range(0, max(map(len, ids.values())), step):
+        asked = {shard: (own[first : first + step],) for shard, own in ids.items()}
+        for found in source._caller.read("get_many", asked, silent).values():
+            yield from found
+
+
+def copy_collections(
+    source: Connection | ShardedConnection,
+    open_target: Callable[..., ShardedConnection],
+    resume: bool,
+    progress: Progress,
+) -> int:
+    """Every collection, with its stored type, model and language; returns how many documents."""
+    copied = 0
+    for name in (None, *source.collections()):
+        own = source.collection(name)
+        stats = own.stats()
+        kept = {
+            "vectors": None if stats.vectors == "none" else stats.vectors,
+            "model": own.model_info(),
+        }
+        language = None if stats.language == DEFAULT_LANGUAGE else stats.language
+        with open_target(collection=name, language=language, **kept) as target:
+            if not resume and (len(target) or (name is None and target.collections())):
+                raise DataError("the new folder has documents already: to go on, pass resume=True")
+            copied += target.load(_documents(own), progress=progress)
+    return copied

@@ -1,0 +1,79 @@
+"""Searching all shards: asking them for their shares, as often as it takes."""
+
+from collections.abc import Mapping, Sequence
+
+from tachiomdb.engine.search.filters import All, Filter
+from tachiomdb.engine.search.grouping import Found, best_of_groups
+from tachiomdb.engine.search.pipeline import Batch, Request
+from tachiomdb.engine.search.selection import Scope
+from tachiomdb.engine.search.shares import Merger, Place, Share
+from tachiomdb.sharded.calls import Caller
+from tachiomdb.types import Hit, Progress
+
+
+class Search:
+    """One call of `search` or `search_many`."""
+
+    def __init__(
+        self, caller: Caller, batch: Batch, request: Request, progress: Progress | None
+    ) -> None:
+        self._caller, self._batch, self._request, self._progress = caller, batch, request, progress
+        self._mergers = [Merger(query, request) for query in batch.queries]
+        self._answering = list(caller.shards)
+
+    @property
+    def missing_shards(self) -> list[int]:
+        return [shard for shard in self._caller.shards if shard not in self._answering]
+
+    def _ask(
+        self, scopes: Mapping[int, Scope], request: Request, seen: Sequence[Place] = ()
+    ) -> dict[int, dict[int, Share]]:
+        """The shares of some queries, by their numbers, each in a scope of its own."""
+        queries = [self._mergers[number].query for number in scopes]
+        if request.mode == "keyword":
+            queries = [query._replace(vectors=None) for query in queries]
+        batch = self._batch._replace(queries=queries, own=list(scopes.values()))
+        statistics = [self._mergers[number].statistics for number in scopes]
+        arguments = {
+            shard: (batch, request, statistics, [row for own, row in seen if own == shard])
+            for shard in self._answering
+        }
+        answers = self._caller.read_some("search", arguments, self._progress)
+        self._answering = sorted(answers)
+        return {
+            number: {shard: shares[at] for shard, shares in answers.items()}
+            for at, number in enumerate(scopes)
+        }
+
+    def _best(
+        self, scopes: Mapping[int, Scope], k: int, seen: Sequence[Place] = ()
+    ) -> dict[int, list[tuple[Place, Hit]]]:
+        best: dict[int, list[tuple[Place, Hit]]] = {}
+        while scopes:
+            for number, shares in self._ask(scopes, self._request._replace(k=k), seen).items():
+                if (merged := self._mergers[number].merge(shares, k)) is not None:
+                    best[number] = merged
+            scopes = {number: scope for number, scope in scopes.items() if number not in best}
+        return best
+
+    def _best_of_groups(self, number: int, field: str) -> list[Hit]:
+        hits: dict[Place, Hit] = {}
+
+        def find(seen: list[Place], where: Filter | None, count: int) -> list[Found[Place]]:
+            ids, own = self._batch.own[number]
+            scope = Scope(ids, All((own, where)) if own and where else own or where)
+            hits.update(best := self._best({number: scope}, count, seen)[number])
+            return [(place, hit.score, hit.metadata) for place, hit in best]
+
+        return [hits[place] for place, _ in best_of_groups(find, field, self._request.k)]
+
+    def run(self) -> list[list[Hit]]:
+        request, scopes = self._request, dict(enumerate(self._batch.own))
+        if request.mode == "hybrid" and request.method.exact and scopes:
+            # With its own statistics, a shard could leave out a document that is barely a hit.
+            for number, shares in self._ask(scopes, request._replace(k=1, mode="keyword")).items():
+                self._mergers[number].learn_statistics(shares)
+        if request.group_by is not None:
+            return [self._best_of_groups(number, request.group_by) for number in scopes]
+        best = self._best(scopes, request.k)
+        return [[hit for _, hit in best[number]] for number in scopes]
