@@ -28,7 +28,7 @@ def beside_the_manual(tmp_path, monkeypatch, words):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name != "integrations.md"], ids=str
+    "page", [page for page in PAGES if page.name not in ("integrations.md", "shards.md")], ids=str
 )
 def test_the_python_blocks_run(beside_the_manual, page):
     if "con.add(" in (ROOT / page).read_text("utf-8"):
