@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -174,3 +177,21 @@ def test_a_library_that_dies_or_loops_costs_only_its_file(tmp_path, monkeypatch,
     monkeypatch.setattr(converting, "SECONDS", 0.2 if cause == "took over" else 60)
     with pytest.raises(DataError, match=cause):
         read("a.pdf", "%PDF-1.4")
+
+
+@pytest.mark.parametrize("module", ["sitecustomize", "json", "pypdfium2"])
+def test_the_converter_runs_no_code_from_the_current_folder(tmp_path, monkeypatch, module):
+    samples.pdf("Otters").write(file := io.BytesIO())
+    (tmp_path / f"{module}.py").write_text("import os; os._exit(1)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", ".")
+    monkeypatch.syspath_prepend(tmp_path)  # as `python -m` does
+    assert outline("a.pdf", file.getvalue()) == [((), "Otters")]
+
+
+def test_the_converter_finds_libraries_that_the_program_put_on_its_path(tmp_path, monkeypatch):
+    samples.pdf("Otters").write(file := io.BytesIO())
+    venv.create(tmp_path, symlinks=os.name != "nt")
+    bare = tmp_path / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    monkeypatch.setattr(sys, "executable", str(bare))
+    assert outline("a.pdf", file.getvalue()) == [((), "Otters")]

@@ -8,11 +8,13 @@ import contextlib
 import datetime
 import io
 import json
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 REFUSED = 3  # its exit status if the library raised; its last line is then the cause
+MORE_PATHS = "TACHIOMDB_CONVERTER_PATHS"  # a variable with a JSON list, for the end of sys.path
 _MEMORY_BYTES = 4 << 30
 
 
@@ -112,6 +114,7 @@ def main(name: str, most_bytes: str, *arguments: str) -> None:
         with contextlib.suppress(ValueError):  # the limit is lower already
             resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.path += json.loads(os.environ[MORE_PATHS])
     room = int(most_bytes)
     try:
         for item in globals()[name](sys.stdin.buffer.read(), *arguments):

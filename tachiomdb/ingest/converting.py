@@ -36,6 +36,19 @@ def _check_archive(data: bytes, most_bytes: int, what: str) -> None:
         raise DataError(f"it unpacks to over {most_bytes >> 20} MiB")
 
 
+def _environment() -> dict[str, str]:
+    """The converter looks for libraries where this process does, but only as a last resort.
+
+    Under `python -m`, `sys.path` has the current folder, which may be the one that is being added.
+    In PYTHONPATH, its modules would replace Python's own, and its `sitecustomize.py` would run.
+    """
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, inherited)),
+        converter.MORE_PATHS: json.dumps(list(map(str, filter(os.path.isabs, sys.path)))),
+    }
+
+
 def convert(name: str, what: str, data: bytes, *arguments: str) -> list[Any]:
     """What the converter's function of that name yields. `what` names the kind for the user."""
     with needs_extra("files", f"reading a {what}"):
@@ -45,8 +58,6 @@ def convert(name: str, what: str, data: bytes, *arguments: str) -> list[Any]:
     seconds = SECONDS * (1 + len(data) / (2 << 20))
     if data.startswith(b"PK"):
         _check_archive(data, most_bytes, what)
-    # It finds the libraries where this process does, but not in the current folder.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
     command = [sys.executable, "-P", converter.__file__, name, str(most_bytes), *arguments]
     try:
         done = subprocess.run(
@@ -55,7 +66,7 @@ def convert(name: str, what: str, data: bytes, *arguments: str) -> list[Any]:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             timeout=seconds,
-            env=environment,
+            env=_environment(),
         )
     except subprocess.TimeoutExpired:
         raise DataError(f"reading it took over {seconds:.0f} seconds") from None
