@@ -139,3 +139,15 @@ def test_the_verbs_take_relative_paths(con, run, path, old, monkeypatch):
     assert run("delete", path, "", "sam") == "deleted 0 documents\n"
     shutil.rmtree(old / "b")
     assert run("delete", path, "../b", "same.txt") == "deleted 2 documents\n"
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_a_folder_with_the_same_names_is_not_the_same_folder(con, old, tmp_path, prune):
+    other = shutil.copytree(old, tmp_path / "other")
+    shutil.rmtree(old)
+    for name in ("a/same.txt", "b/same.txt"):
+        (other / name).write_text("Another project.")
+    (other / "records.jsonl").unlink()
+    assert con.add(other, prune=prune).removed == 0
+    left = {d.text for d in con.scan({"source": {"$prefix": str(old)}})}
+    assert left == {"One text twice.", "Tern", "Gull"}

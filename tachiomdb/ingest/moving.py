@@ -57,11 +57,13 @@ def find_moves(con: Store, digests: dict[Path, str], roots: dict[Path, Path]) ->
         if gone := _vanished(con, {"fingerprint": {"$prefix": f"{digest}:"}}):
             moves.update(_paired(paths, gone))
     taken = {move.old for move in moves.values()}
+    arrivals = {move.old: path for path, move in moves.items()}
     folders = {_moved_folder(move.old, new, roots[new]) for new, move in moves.items()}
     for old, new in sorted(filter(None, folders)):
         inside = {new / move.old.relative_to(old): move for move in _vanished(con, under(old))}
-        # One file in common, such as a licence, does not make two folders the same.
-        if 2 * sum(map(os.path.exists, inside)) < len(inside):
+        # Only content counts: unrelated projects share a licence, and names such as README.md.
+        found = (arrivals[move.old] for move in inside.values() if move.old in arrivals)
+        if 2 * sum(path.is_relative_to(new) for path in found) < len(inside):
             continue
         # Files that were edited or deleted meanwhile go along, to be updated or pruned there.
         for path, move in inside.items():
