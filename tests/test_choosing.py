@@ -173,3 +173,12 @@ def test_what_was_named_is_pruned_only_by_exclude(con, root):
 def test_a_faulty_pattern_creates_no_database(run, path, root, words):
     assert "--include takes patterns" in run("add", path, root, "--include", "")
     assert not path.exists()
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("key.txt", "utf-16"), ("notes.md", "utf-8")])
+def test_a_private_key_in_prose_is_a_secret(con, root, name, encoding):
+    start = "-----BEGIN OPENSSH PRIVATE KEY-----\n"
+    (root / name).write_text(start + "Ab0/" * 16, encoding)
+    make(root, "manual.md", content=f"A key starts with {start}and goes on.")
+    assert skipped(con.add(root), root) == {name: "secret"} and indexed(con, root) == {"manual.md"}
+    assert con.add(root / name).updated == 1

@@ -59,6 +59,7 @@ _KINDS = {
     ".parquet": Reader("parquet1", record_files.parquet),
 }
 READERS = {suffix: reader for suffixes, reader in _KINDS.items() for suffix in suffixes.split()}
+PROSE_SUFFIXES = {".txt", ".text", ".md", ".markdown", ".mdx", ".rst"}
 
 
 def reader_of(path: Path) -> Reader:

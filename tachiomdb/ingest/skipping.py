@@ -60,6 +60,10 @@ def by_file_name(name: str) -> Skip | None:
     return Skip.GENERATED if _GENERATED.match(name) else None
 
 
+def has_private_key(text: str) -> bool:
+    return bool(_PRIVATE_KEY.search(text))
+
+
 def by_content(start: bytes) -> Skip | None:
     """For a file whose name does not tell its kind. `start` is all of it, or more than may be."""
     try:
@@ -68,7 +72,7 @@ def by_content(start: bytes) -> Skip | None:
         return Skip.BINARY
     if len(start) > MAX_CODE_BYTES:
         return Skip.LARGE
-    if _PRIVATE_KEY.search(text):
+    if has_private_key(text):
         return Skip.SECRET
     # Prose may have long lines too, but it has spaces, or is in a script that needs none.
     has_long_lines = len(text) > 1000 * (text.count("\n") + 1)

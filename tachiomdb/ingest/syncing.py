@@ -13,6 +13,7 @@ from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.errors import DataError
 from tachiomdb.ingest import files, fingerprints, skipping
 from tachiomdb.ingest.batching import Batch
+from tachiomdb.ingest.decoding import decode
 from tachiomdb.ingest.editing import Change, Editor, check_sections
 from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.fingerprints import Fingerprint, from_source, under
@@ -71,15 +72,18 @@ class Sync:
         digests, chosen = {}, self._selection.files
         for done, (path, root) in enumerate(chosen.items()):
             self._report("comparing files", done, len(chosen))
-            is_judged = path != root and path.suffix.lower() not in files.READERS
-            is_judged &= path not in self._selection.taken_back
+            is_judged = path != root and path not in self._selection.taken_back
+            is_unknown = is_judged and path.suffix.lower() not in files.READERS
+            is_prose = is_judged and path.suffix.lower() in files.PROSE_SUFFIXES
             with self._noting_failure(path):
-                data = files.read_bytes(path, skipping.MAX_CODE_BYTES + 1 if is_judged else -1)
+                data = files.read_bytes(path, skipping.MAX_CODE_BYTES + 1 if is_unknown else -1)
                 digest = xxh3_128_hexdigest(data)
                 if self._is_stored(path, digest):
                     self._unchanged += 1
-                elif is_judged and (reason := skipping.by_content(data)):
+                elif is_unknown and (reason := skipping.by_content(data)):
                     self._skipped[str(path)] = reason
+                elif is_prose and skipping.has_private_key(decode(data)):
+                    self._skipped[str(path)] = Skip.SECRET
                 else:
                     digests[path] = digest
         return digests
