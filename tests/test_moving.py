@@ -136,6 +136,8 @@ def test_the_verbs_take_relative_paths(con, run, path, old, monkeypatch):
     assert texts(".", "same.txt") == where({"$prefix": "./"}) == ["One text twice."]
     assert where({"$prefix": "../rec"}) == ["Tern", "Gull"] and where("wiki") == ["Mine"]
     assert len(where({"$nin": ["same.txt", "wiki"]})) == len(con) - 2
+    others = ["../long.txt", "same.txt", "../b/same.txt"]
+    assert where({"$prefix": "../", "$nin": others}) == ["Tern", "Gull"]
     assert run("delete", path, "", "sam") == "deleted 0 documents\n"
     shutil.rmtree(old / "b")
     assert run("delete", path, "../b", "same.txt") == "deleted 2 documents\n"

@@ -14,7 +14,8 @@ from tachiomdb.cli import tagged
 from tachiomdb.ingest.finding import source_path
 
 _JOINERS = "\u200c\u200d"  # invisible, but needed to spell Persian, Indic scripts and emoji
-_ON_PATHS = ("$eq", "$ne", "$in", "$nin")
+_NEGATIONS = ("$ne", "$nin")
+_ON_PATHS = ("$eq", "$in", *_NEGATIONS)
 
 PATH = click.Path(path_type=Path, readable=False)
 file_argument = click.argument("file", type=PATH)
@@ -55,12 +56,22 @@ def _either_spelling(where: Any) -> Any:
     if not isinstance(where, dict):
         return list(map(_either_spelling, where)) if isinstance(where, list) else where
     rest = {k: _either_spelling(v) if k.startswith("$") else v for k, v in where.items()}
-    if (absolute := _with_absolute_paths(where.get("source"))) == where.get("source"):
+    if _with_absolute_paths(where.get("source")) == where.get("source"):
         return rest
     written = rest.pop("source")
-    is_negative = isinstance(written, dict) and not written.keys().isdisjoint(("$ne", "$nin"))
-    either = {"$and" if is_negative else "$or": [{"source": written}, {"source": absolute}]}
-    return {"$and": [rest, either]} if rest else either
+    # What is wanted may match in either spelling. What is ruled out must match in neither.
+    conditions = {"$or": written}
+    if isinstance(written, dict):
+        conditions = {
+            "$or": {k: v for k, v in written.items() if k not in _NEGATIONS},
+            "$and": {k: v for k, v in written.items() if k in _NEGATIONS},
+        }
+    parts = [
+        {join: [{"source": condition}, {"source": _with_absolute_paths(condition)}]}
+        for join, condition in conditions.items()
+        if condition
+    ]
+    return {"$and": [rest, *parts] if rest else parts}
 
 
 def _read_filter(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
