@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -182,3 +183,10 @@ def test_a_private_key_in_prose_is_a_secret(con, root, name, encoding):
     make(root, "manual.md", content=f"A key starts with {start}and goes on.")
     assert skipped(con.add(root), root) == {name: "secret"} and indexed(con, root) == {"manual.md"}
     assert con.add(root / name).updated == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_named_path_that_is_not_utf_8_costs_only_itself(con, root):
+    make(root, "a.txt", odd := os.fsdecode(b"caf\xe9.txt"), content="Text")
+    added = con.add([root / odd, root / "a.txt"])
+    assert added.updated == 1 and "rename it" in added.failures[str(root / odd)]

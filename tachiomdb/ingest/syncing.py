@@ -13,7 +13,7 @@ from tachiomdb.encoders.encoder import Encoder
 from tachiomdb.errors import DataError
 from tachiomdb.ingest import files, fingerprints, skipping
 from tachiomdb.ingest.batching import Batch
-from tachiomdb.ingest.decoding import decode
+from tachiomdb.ingest.decoding import decode, repaired
 from tachiomdb.ingest.editing import Change, Editor, check_sections
 from tachiomdb.ingest.finding import Selection
 from tachiomdb.ingest.fingerprints import Fingerprint, from_source, under
@@ -54,7 +54,8 @@ class Sync:
 
     def _take_stock(self) -> None:
         """One scan serves many files, as each filter costs time for the whole collection."""
-        roots = self._selection.roots
+        # A path that is not UTF-8 cannot be in a filter. It fails by itself when it is read.
+        roots = [root for root in self._selection.roots if repaired(str(root)) == str(root)]
         for first in range(0, len(roots), _FILES_AT_ONCE):
             paths = [str(root) for root in roots[first : first + _FILES_AT_ONCE]]
             named = [
