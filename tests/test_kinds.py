@@ -195,3 +195,7 @@ def test_the_converter_finds_libraries_that_the_program_put_on_its_path(tmp_path
     bare = tmp_path / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     monkeypatch.setattr(sys, "executable", str(bare))
     assert outline("a.pdf", file.getvalue()) == [((), "Otters")]
+
+
+def test_a_character_reference_of_any_length_is_one_broken_character():
+    assert outline("a.html", f"<p>One &#{'9' * 5000}; two") == [((), "One \ufffd two")]

@@ -12,6 +12,7 @@ _PARAGRAPHS = re.compile(
     "figcaption|details|summary|address|form|fieldset|center|body"
 )
 _LINES = {"br", "li", "tr", "dt", "dd", "caption"}
+_ENDLESS_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # the parser raises on one too long for int()
 _GAPS = ("", " ", "\n", "\n\n")  # the narrowest first
 _ANCHOR_SIGNS = ("¶", "§", "#")  # which manuals put beside a heading, as a link to it
 
@@ -82,7 +83,7 @@ class _Reader(HTMLParser):
 def web_page(html: str) -> list[Heading | Section]:
     reader = _Reader()
     # A last tag flushes the text before it. `close` would too, but is quadratic in unclosed tags.
-    reader.feed(html + "<p>")
+    reader.feed(_ENDLESS_REFERENCE.sub("\ufffd", html) + "<p>")
     reader.end_part()
     parts = [part for part in reader.parts if part.text.strip()]
     first, second, *_ = [part.text for part in parts if isinstance(part, Heading)] + ["", ""]
