@@ -68,9 +68,8 @@ class Batch:
                 if edit.kept is not None:
                     con.delete({d.id for d in con.scan(from_source(str(edit.path)))} - edit.kept)
                 for stored_id, document in edit.reused.items():
-                    if (
-                        stored_id in con
-                    ):  # or another process took it, and the next run repairs that
+                    # If another process has taken it meanwhile, the next run repairs the file.
+                    if stored_id in con:
                         con.update(stored_id, metadata=document.metadata)
                         if document.id not in con:
                             con.rename(stored_id, document.id)

@@ -94,6 +94,8 @@ class Sync:
         names = [str(path), *(os.path.join(folder, "") for folder in path.parents)]
         for height, reason in enumerate(map(self._skipped.get, names)):
             if reason:
+                # Named, if the rule hits the path that the user gave, or a folder above it.
+                # Older fingerprints do not say, but a hidden file got in only by being named.
                 is_named = height >= fingerprint.below_root or reason is Skip.HIDDEN
                 return reason is Skip.EXCLUDED or not (is_named or reason is Skip.NOT_INCLUDED)
         return False
