@@ -43,7 +43,7 @@ def assert_like_bm25(con, texts, rng, queries=6):
 
 
 def test_scores_are_those_of_bm25_over_the_live_documents(con, monkeypatch):
-    monkeypatch.setattr(limits, "LEXICON_WORDS", 80_000)
+    monkeypatch.setattr(limits, "LEXICON_ENTRIES", 80_000)
     rng = np.random.default_rng(0)
     texts = {key: say(rng, rng.integers(1, 30)) if key % 7 else None for key in range(9000)}
     con.load(documents(texts))
@@ -163,3 +163,12 @@ def test_a_mode_says_what_it_lacks(con, query, options, cause):
         con.search(query, **options)
     with pytest.raises(DataError, match=cause):
         con.search_many([query], **options)
+
+
+def test_lexicons_of_many_terms_a_word_do_not_merge_for_ever(con, monkeypatch):
+    monkeypatch.setattr(limits, "LEXICON_ENTRIES", 10_000)
+    monkeypatch.setattr(lexicon, "_ROWS_PER_READ", 8)
+    reports = iter(range(2000))
+    texts = (Document(key, ONE, text="getUserAccountByEmailAddress " * 10) for key in range(600))
+    con.load(texts, progress=lambda *state: next(reports))
+    assert len(lexicons(con)) == 5 and con.stats().due == ()

@@ -13,10 +13,10 @@ MERGE_SEGMENTS = 4
 SLABS = 32  # to a collection, so that rewriting one takes little spare room in the file
 SLAB_TOKENS = (1 << 15, 1 << 21)  # at least, and at most
 PACK_VALUES = 1 << 22  # a tail of this many goes into a slab at once, with or without an index
-# Of text that is in no lexicon: a commit indexes the first, and any write the second.
-SEAL_CHARACTERS, PACK_CHARACTERS = 1 << 15, 1 << 18
+SEAL_CHARACTERS = 1 << 15  # the newest texts get a lexicon at the commit that makes them this long
+PACK_CHARACTERS = 1 << 18  # and without waiting for the commit, once they are this long
 ROW_CHARACTERS = 64  # as many as reading a row costs
-LEXICON_WORDS = 1 << 24  # making one takes about 30 bytes of memory for each
+LEXICON_ENTRIES = 1 << 24  # occurrences of terms; making one takes 30 bytes of memory for each
 DEAD_SHARE = 0.25  # a segment with more of its documents deleted is rewritten
 
 SIDE_CENTROIDS = 40  # times the root of the trained centroids: more make re-clustering due

@@ -13,7 +13,7 @@ from tachiomdb.engine.parts.generation import Generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.search.selection import Scope, rows_of
 from tachiomdb.engine.snapshot import Committed, Snapshot
-from tachiomdb.engine.wording import index_words
+from tachiomdb.engine.word_indexing import index_words
 from tachiomdb.errors import DataError, DroppedError, IntegrityError, ProgrammingError
 from tachiomdb.guards import Result
 from tachiomdb.index.workers import Workers, available_cores

@@ -107,7 +107,7 @@ class LexiconInfo(NamedTuple):
     first_row: int
     end_row: int
     documents: int = 0  # live when it was built, with or without text
-    tokens: int = 0  # their words
+    tokens: int = 0  # their entries: each occurrence of each term
     signature: str | None = None  # of the analyser that made its terms
 
 

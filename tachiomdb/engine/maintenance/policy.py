@@ -80,8 +80,8 @@ def _fit_a_segment(documents: int, tokens: float, rows: int) -> bool:
     return documents <= limits.SEGMENT_DOCUMENTS and tokens <= limits.SEGMENT_TOKENS
 
 
-def _fit_a_lexicon(documents: int, words: float, rows: int) -> bool:
-    return rows <= LEXICON_ROWS and words <= limits.LEXICON_WORDS / 2  # identifiers add terms
+def _fit_a_lexicon(documents: int, entries: float, rows: int) -> bool:
+    return rows <= LEXICON_ROWS and entries < limits.LEXICON_ENTRIES
 
 
 def _due_for_words(head: Head, manifest: Manifest, live: np.ndarray) -> Task | None:

@@ -13,7 +13,7 @@ from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.sessions import commit_once
 from tachiomdb.engine.snapshot import Snapshot, read_within
-from tachiomdb.engine.wording import index_words
+from tachiomdb.engine.word_indexing import index_words
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Result, Waiting
 from tachiomdb.index.workers import Workers

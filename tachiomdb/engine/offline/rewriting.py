@@ -14,7 +14,7 @@ from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.snapshot import Read, Snapshot
-from tachiomdb.engine.wording import index_words
+from tachiomdb.engine.word_indexing import index_words
 from tachiomdb.errors import ProgrammingError
 from tachiomdb.index.byte_vectors import padded_width
 from tachiomdb.index.sampling import sample_size

@@ -29,7 +29,7 @@ def check_lexicon(
     rows, due = liveness.rows_in(live, info.first_row, info.end_row), np.zeros(3, np.int64)
     workers = Workers(1, lambda stage, *done: report("checking words", *done))
     while len(rows):
-        lists, _, done = list_rows(
+        lists, _, done, _ = list_rows(
             lambda work: read(lambda snapshot: work(snapshot.txn)),
             rows,
             info.end_row,

@@ -28,6 +28,7 @@ class Listed(NamedTuple):
     lists: WordLists | None  # None if no row had text
     end_row: int  # where it stopped
     documents: int  # live rows, with or without text
+    entries: int  # each occurrence of each term
 
 
 def list_rows(
@@ -36,17 +37,17 @@ def list_rows(
     """The words of the live rows int64 [*] before `end_row`, or of as many as fit one lexicon."""
     fitting = int(rows.searchsorted(rows[0] + LEXICON_ROWS)) if len(rows) else 0
     vocabulary, found, entries, size, done = Vocabulary(analyser), [], [], 0, 0
-    while done < fitting and size < 4 * limits.LEXICON_WORDS:
+    while done < fitting and size < limits.LEXICON_ENTRIES:
         batch = rows[done : min(done + _ROWS_PER_READ, fitting)].tolist()
         for row, texts in read(lambda txn: records.read_texts(txn, batch)):  # noqa: B023
             found.append(row)
             entries.append(vocabulary.entries(texts))
-            size += len(entries[-1])
+            size += len(entries[-1]) // 4
         workers.report("indexing words", done := done + len(batch), len(rows))
     keys = vocabulary.term_keys()
     vocabulary.clear()
     lists = list_words(found, entries, keys) if found else None
-    return Listed(lists, end_row if done == len(rows) else int(rows[done]), done)
+    return Listed(lists, end_row if done == len(rows) else int(rows[done]), done, size)
 
 
 def write_lexicon(part: PartWriter, lists: WordLists) -> None:

@@ -25,11 +25,10 @@ def index_words(
     It has no part if none of them has text.
     """
     analyser = analyser_for(language)
-    lists, end_row, documents = list_rows(
+    lists, end_row, documents, entries = list_rows(
         read, liveness.rows_in(live, *span), span[1], analyser, workers
     )
     if lists is None:
         return LexiconInfo(None, span[0], end_row)
     write_lexicon(part := new_part(), lists)
-    words = int(lists.lengths.sum())
-    return LexiconInfo(part.number, span[0], end_row, documents, words, analyser.signature)
+    return LexiconInfo(part.number, span[0], end_row, documents, entries, analyser.signature)
