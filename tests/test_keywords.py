@@ -172,3 +172,12 @@ def test_lexicons_of_many_terms_a_word_do_not_merge_for_ever(con, monkeypatch):
     texts = (Document(key, ONE, text="getUserAccountByEmailAddress " * 10) for key in range(600))
     con.load(texts, progress=lambda *state: next(reports))
     assert len(lexicons(con)) == 5 and con.stats().due == ()
+
+
+def test_check_allows_for_other_unicode_tables(con, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setattr("tachiomdb.engine.word_indexing.RELEASES", "older")
+        older.setattr("tachiomdb.words.vocabulary.Vocabulary.__missing__", lambda *run: b"")
+        con.load([Document(1, ONE, text="ox")])
+    con.check()
+    assert con.count({"$text": "ox"}) == 0

@@ -9,7 +9,7 @@ from tachiomdb.index.workers import Workers
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import LexiconInfo
 from tachiomdb.storage.parts import PartWriter
-from tachiomdb.words.analyser import analyser_for
+from tachiomdb.words.analyser import RELEASES, analyser_for
 
 
 def index_words(
@@ -31,4 +31,6 @@ def index_words(
     if lists is None:
         return LexiconInfo(None, span[0], end_row)
     write_lexicon(part := new_part(), lists)
-    return LexiconInfo(part.number, span[0], end_row, documents, entries, analyser.signature)
+    return LexiconInfo(
+        part.number, span[0], end_row, documents, entries, analyser.signature, RELEASES
+    )

@@ -109,6 +109,7 @@ class LexiconInfo(NamedTuple):
     documents: int = 0  # live when it was built, with or without text
     tokens: int = 0  # their entries: each occurrence of each term
     signature: str | None = None  # of the analyser that made its terms
+    releases: str | None = None  # of its libraries, which may differ over new characters
 
 
 class Replacement(NamedTuple):

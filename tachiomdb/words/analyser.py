@@ -2,9 +2,11 @@
 
 import string
 import threading
+import unicodedata
 from functools import cache
 from typing import NamedTuple
 
+import regex
 import Stemmer
 from xxhash import xxh3_64_intdigest
 
@@ -13,6 +15,7 @@ from tachiomdb.words.splitting import Kind, runs
 
 DEFAULT_LANGUAGE, NO_STEMMING = "english", "none"
 LANGUAGES = (*Stemmer.algorithms(), NO_STEMMING)
+RELEASES = f"{unicodedata.unidata_version} {regex.__version__} {Stemmer.version()}"
 SEQUENCE = (Kind.WORD, Kind.CHARACTER)  # the kinds that phrases are made of
 _RULES = 1  # increase it when any text gets other terms, and files are then indexed again
 _LONGEST_STEMMED = 64

@@ -12,7 +12,7 @@ from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import Head, LexiconInfo
 from tachiomdb.storage.transaction import Damage
 from tachiomdb.types import Progress
-from tachiomdb.words.analyser import analyser_for
+from tachiomdb.words.analyser import RELEASES, analyser_for
 
 
 def _summed_up(lexicon: Lexicon, live: np.ndarray) -> np.ndarray:
@@ -45,7 +45,9 @@ def check_lexicon(
         for array in stored.chunks:
             array.verify(snapshot.txn)
         inside = info.first_row <= stored.rows[0] and stored.rows[-1] < info.end_row
-        if not inside or not np.array_equal(_summed_up(stored, live), due):
+        # Other releases may rightly have made other words of a new character.
+        compared = slice(None if info.releases == RELEASES else 1)
+        if not inside or not np.array_equal(_summed_up(stored, live)[compared], due[compared]):
             raise Damage(f"the words of lexicon {info.part} differ from its documents' texts")
 
     read(compare)
