@@ -118,6 +118,8 @@ def test_a_passage_is_found_by_the_present_name_of_its_file(con):
     con.update(1, metadata=named("budget.pdf"))
     assert (found("report"), found("budget")) == ([], [1])
     con.maintain(progress=rename_meanwhile)
+    assert (found("budget"), found("plan"), con.stats().due) == ([], [1], ("index",))
+    con.maintain()
     assert (found("budget"), found("plan"), con.stats().due) == ([], [1], ())
 
 
@@ -181,3 +183,18 @@ def test_check_allows_for_other_unicode_tables(con, monkeypatch):
         con.load([Document(1, ONE, text="ox")])
     con.check()
     assert con.count({"$text": "ox"}) == 0
+
+
+def test_a_transaction_reads_words_that_wait_for_maintenance_only_once(con, monkeypatch):
+    con.load(documents({key: ["ox"] for key in range(50)}), index=False)
+    read, read_texts = [], records.read_texts
+    monkeypatch.setattr(
+        records, "read_texts", lambda t, rows: read.extend(rows) or read_texts(t, rows)
+    )
+    con.begin()
+    for key in range(5):
+        con.delete(key)
+        assert con.count({"$text": "ox"}) == 49 - key
+    assert len(read) == 49
+    con.rollback()
+    assert con.count({"$text": "ox"}) == 50

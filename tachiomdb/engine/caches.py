@@ -9,7 +9,7 @@ import numpy as np
 
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.shelf import Shelf
-from tachiomdb.engine.parts.word_index import WordIndex
+from tachiomdb.engine.parts.word_index import InMemory, WordIndex
 from tachiomdb.engine.workspace import Workspaces
 from tachiomdb.storage.copies import CopyAddresses
 from tachiomdb.storage.manifest import Head, Manifest, SegmentInfo
@@ -38,6 +38,7 @@ class Caches:
         self._named: dict[bytes, Caches] = {}  # the default collection's hold the others'
         self.latest: Searchable | None = None
         self.latest_words: WordIndex | None = None
+        self.words_in_memory: list[InMemory] = []
         self.parts: dict[tuple[type, int], Any] = {}
         self.workspaces = workspaces or Workspaces()
         # A field's runs by block, each with the last version in which it was current.

@@ -187,8 +187,10 @@ class Snapshot:
             if latest is not None and latest.version == txn.version and not txn.writable:
                 self._words = latest
             else:
-                state = self.head, self.manifest(), self.live()
-                self._words = WordIndex(txn, *state, self._open_lexicon, latest)
+                state = self.head, self.manifest(), self.live(), self._open_lexicon
+                known = self.caches.words_in_memory
+                self._words = WordIndex(txn, *state, known, self.committed.rows)
+                self.caches.words_in_memory = self._words.in_memory
                 if not txn.writable and (latest is None or latest.version < txn.version):
                     self.caches.latest_words = self._words
         return self._words

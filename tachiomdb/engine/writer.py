@@ -1,5 +1,6 @@
 """The changes that a write transaction can make."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -149,7 +150,7 @@ class Writer(Snapshot):
         record = records.read_record(self.txn, row := self._row_of(document_id))
         records.replace_metadata(self.txn, row, record, metadata)
         if record.texts() != record._replace(metadata=metadata).texts():
-            self.head.renamings += 1
+            self.head.names_stamp = secrets.randbits(63)  # a count would repeat after a rollback
             if row < self.head.texts_from:
                 self.manifest().awaiting_words(row, row + 1).write(self.txn)
 

@@ -29,10 +29,15 @@ def read_bitmap(txn: Transaction, end_row: int) -> np.ndarray:
     return chunks.ravel()
 
 
+def bits_in(bitmap: np.ndarray, first_row: int, end_row: int) -> np.ndarray:
+    """bool [rows], of a range."""
+    bits = np.unpackbits(bitmap[first_row >> 3 : (end_row >> 3) + 1], bitorder="little")
+    return bits[first_row & 7 :][: end_row - first_row].view(bool)
+
+
 def rows_in(bitmap: np.ndarray, first_row: int, end_row: int) -> np.ndarray:
     """The rows int64 [*] of a range whose bits are set."""
-    bits = np.unpackbits(bitmap[first_row >> 3 : (end_row >> 3) + 1], bitorder="little")
-    return np.flatnonzero(bits[first_row & 7 :][: end_row - first_row].view(bool)) + first_row
+    return np.flatnonzero(bits_in(bitmap, first_row, end_row)) + first_row
 
 
 def bitmap_of(rows: np.ndarray, like: np.ndarray) -> np.ndarray:

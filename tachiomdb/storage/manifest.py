@@ -42,7 +42,7 @@ class Head:
     texts_from: int = 0  # the words of rows from here on are the writers' to index
     unsealed_characters: int = 0  # of those rows' texts, deleted ones too
     has_had_text: bool = False
-    renamings: int = 0  # how often an update has changed a row's words, by its file's name
+    names_stamp: int = 0  # random, and new whenever an update changes the name of a passage's file
 
     @property
     def vectors(self) -> StoredAs | Literal["none"]:

@@ -43,6 +43,7 @@ class Maintenance:
         self._prefix, self.read = prefix, read_within(database.read, prefix)
         self._staged: list[tuple[bytes, bytes]] = []
         self._staged_bytes = 0
+        self._words_are_changing = False  # and so are left to the next round of maintenance
         self._sealer: Sealer | None = None  # kept from step to step, with its copy of the centroids
 
     def write(self, work: Callable[[Writer], Result]) -> Result:
@@ -119,7 +120,8 @@ class Maintenance:
             return self.read(lambda snapshot: work(snapshot.txn))
 
         def publish(writer: Writer) -> None:
-            if writer.head.renamings == head.renamings:  # or else it may hold an old name
+            self._words_are_changing = writer.head.names_stamp != head.names_stamp
+            if not self._words_are_changing:  # or else it may hold a file's old name
                 writer.publish_lexicon(new)
 
         head, live = self.read(lambda snapshot: (snapshot.head, snapshot.live()))
@@ -132,7 +134,7 @@ class Maintenance:
     def step(self, may_train: bool = True) -> Task | None:
         """Do the most urgent task, if there is one."""
         self.sweep()
-        tasks = self.read(tasks_due)
+        tasks = [t for t in self.read(tasks_due) if not (t.of_words and self._words_are_changing)]
         task = next((task for task in tasks if may_train or task.kind != "train"), None)
         if task is not None:
             if task.kind == "train":

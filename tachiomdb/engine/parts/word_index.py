@@ -1,6 +1,6 @@
 """All of a collection's words in one state: its lexicons, and others in memory for the rest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +15,19 @@ from tachiomdb.kernels.word_layout import LEXICON
 from tachiomdb.storage import liveness
 from tachiomdb.storage.manifest import Head, Manifest
 from tachiomdb.storage.transaction import Transaction
-from tachiomdb.words.analyser import analyser_for
+from tachiomdb.words.analyser import Analyser, analyser_for
 
 _REDONE_ROWS = 1024  # a lexicon in memory of more is never made again to take in new rows
 
 
-class _InMemory(NamedTuple):
+class InMemory(NamedTuple):
+    """The words of a range of rows that is in no lexicon on disk."""
+
     first_row: int
     end_row: int
     lexicon: Lexicon | None  # None if no row has text
+    live_rows: np.ndarray  # bool [rows], when it was made
+    rules: tuple[Analyser, int]  # and the head's `names_stamp`
 
 
 class WordIndex:
@@ -36,22 +40,30 @@ class WordIndex:
         manifest: Manifest,
         live: np.ndarray,
         open_lexicon: Callable[[int], Lexicon],
-        earlier: "WordIndex | None",
+        known: Sequence[InMemory],
+        committed_rows: int,
     ) -> None:
-        """live is the bitmap of rows. What an `earlier` state has read into memory is reused."""
+        """live is the bitmap of rows. Its `in_memory` may be `known` to any other state."""
         self.version, self.head, self.live = txn.version, head, live
         self.analyser = analyser_for(head.language)
-        self._rules = self.analyser, head.renamings
-        usable = earlier and earlier.version <= self.version and earlier._rules == self._rules
-        self._in_memory: dict[int, _InMemory] = {}
-        known = earlier._in_memory if earlier and usable else {}
+        self._rules = self.analyser, head.names_stamp
+        self._known = {piece.first_row: piece for piece in known if piece.rules == self._rules}
+        self.in_memory: list[InMemory] = []
+
+        def read(first_row: int, end_row: int) -> list[Lexicon | None]:
+            # Rows from `committed_rows` on may be other documents' after a rollback.
+            border = min(max(first_row, committed_rows), end_row)
+            self.in_memory += (lasting := self._read(txn, first_row, border))
+            return [piece.lexicon for piece in lasting + self._make(txn, border, end_row)]
+
         found: list[Lexicon | None] = []
         for info in manifest.lexicons:
             if info.part is not None and info.signature == self.analyser.signature:
                 found.append(open_lexicon(info.part))
             else:
-                found += self._read(txn, info.first_row, info.end_row, known)
-        found += self._read(txn, head.texts_from, head.next_row, known)
+                found += read(info.first_row, info.end_row)
+        found += read(head.texts_from, head.next_row)
+        self._known.clear()
         self.lexicons = [lexicon for lexicon in found if lexicon]
         self._survivors = [lexicon.survivors(live) for lexicon in self.lexicons]
         self.documents = sum(own.documents for own in self._survivors)
@@ -60,11 +72,27 @@ class WordIndex:
         self.records = as_records(list(fields), LEXICON)
         self._pager = Pager(array for lexicon in self.lexicons for array in lexicon.chunks)
 
-    def _read(
-        self, txn: Transaction, first_row: int, end_row: int, known: dict[int, _InMemory]
-    ) -> Iterator[Lexicon | None]:
+    def _make(self, txn: Transaction, first_row: int, end_row: int) -> list[InMemory]:
         pieces = []
-        while (piece := known.get(first_row)) and piece.end_row <= end_row:
+        while first_row < end_row:
+            rows = liveness.rows_in(self.live, first_row, end_row)
+            lists, end, *_ = list_rows(
+                lambda work: work(txn), rows, end_row, self.analyser, Workers()
+            )
+            lexicon, bits = (
+                lists and Lexicon.in_memory(lists),
+                liveness.bits_in(self.live, first_row, end),
+            )
+            pieces.append(InMemory(first_row, end, lexicon, bits, self._rules))
+            first_row = end
+        return pieces
+
+    def _read(self, txn: Transaction, first_row: int, end_row: int) -> list[InMemory]:
+        """As `_make`, but with the known pieces that lack none of the live rows."""
+        pieces = []
+        while (piece := self._known.get(first_row)) and piece.end_row <= end_row:
+            if (liveness.bits_in(self.live, first_row, piece.end_row) > piece.live_rows).any():
+                break
             pieces.append(piece)
             first_row = piece.end_row
         # New rows take in any small piece before them, so that there are only a few pieces.
@@ -72,14 +100,7 @@ class WordIndex:
             if first_row - pieces[-1].first_row > min(end_row - first_row, _REDONE_ROWS):
                 break
             first_row = pieces.pop().first_row
-        while first_row < end_row:
-            rows = liveness.rows_in(self.live, first_row, end_row)
-            listed = list_rows(lambda work: work(txn), rows, end_row, self.analyser, Workers())
-            lexicon = listed.lists and Lexicon.in_memory(listed.lists)
-            pieces.append(_InMemory(first_row, listed.end_row, lexicon))
-            first_row = listed.end_row
-        self._in_memory |= {piece.first_row: piece for piece in pieces}
-        return (piece.lexicon for piece in pieces)
+        return pieces + self._make(txn, first_row, end_row)
 
     def find(self, txn: Transaction, keys: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The terms' lists int64 [lexicons, terms, 3], and their live holders int64 [terms]."""
