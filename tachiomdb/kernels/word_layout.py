@@ -20,7 +20,7 @@ SCORE_UNIT = 2.0**-36  # scores are whole numbers of this, whose sum is the same
 LEXICON = np.dtype(
     [
         ("first_row", np.int64),  # of document 0
-        ("documents", np.int64),  # the highest and one
+        ("documents", np.int64),  # one more than the highest document
         ("lengths", np.int64),  # -> uint32 [documents], in words
         ("buckets", np.int64),  # -> uint32 [2 ** bucket_bits + 1], by a key's top bits its terms
         ("bucket_bits", np.int64),
@@ -34,13 +34,13 @@ LEXICON = np.dtype(
     ]
 )
 LEXICONS = Annotated[np.ndarray, LEXICON, 1]
-FIRST, END, FIRST_POSITION = range(3)  # of a term's list in one lexicon
+FIRST, END, FIRST_POSITION, END_POSITION = range(4)  # of a term's list in one lexicon
 
 
 class Weighted(NamedTuple):
     """A query's terms, as BM25 scores them."""
 
-    lists: I64_3D  # [lexicons, terms, 3]
+    lists: I64_3D  # [lexicons, terms, 4]
     weights: F64_1D  # [terms], the most that each can add, in SCORE_UNITs
     damping: float  # a count c in a document of n words earns c / (c + damping + n * per_word)
     per_word: float

@@ -1,6 +1,7 @@
 """What a user types to search by keywords. Any string is valid, and only quotes mean something."""
 
 import re
+from array import array
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -112,11 +113,12 @@ def matching_spans(analyser: Analyser, keywords: Keywords, text: str) -> list[tu
     terms = [term for run in analyser.runs(text) for term in run]
     found = [(term.start, term.end) for term in terms if term.key in keywords.counts]
     words = [term for term in terms if term.kind in SEQUENCE]
-    keys = tuple(word.key for word in words)
+    keys = array("q", [word.key for word in words])
     for phrase in keywords.phrases:
-        firsts = (at for at, key in enumerate(keys) if key == phrase[0])
-        whole = (at for at in firsts if keys[at : at + len(phrase)] == phrase)
-        found += [(words[at].start, words[at + len(phrase) - 1].end) for at in whole]
+        first = -len(phrase)
+        for between in keys.tobytes().split(array("q", phrase).tobytes())[:-1]:
+            first += len(phrase) + len(between) // keys.itemsize
+            found.append((words[first].start, words[first + len(phrase) - 1].end))
     spans: list[tuple[int, int]] = []
     for start, end in sorted(found):
         if spans and start <= spans[-1][1]:

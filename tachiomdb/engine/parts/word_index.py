@@ -9,7 +9,7 @@ from tachiomdb.engine.parts.lexicon import Lexicon, list_rows
 from tachiomdb.engine.parts.pager import Pager
 from tachiomdb.engine.parts.shelf import as_records
 from tachiomdb.index.workers import Workers
-from tachiomdb.kernels.compiled import find_lists, mark_phrase
+from tachiomdb.kernels.compiled import ask_for_positions, find_lists, mark_phrase
 from tachiomdb.kernels.spaces import none_missing
 from tachiomdb.kernels.word_layout import LEXICON
 from tachiomdb.storage import liveness
@@ -102,9 +102,11 @@ class WordIndex:
             first_row = pieces.pop().first_row
         return pieces + self._make(txn, first_row, end_row)
 
-    def find(self, txn: Transaction, keys: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The terms' lists int64 [lexicons, terms, 3], and their live holders int64 [terms]."""
-        lists = np.empty((len(self.records), len(keys), 3), np.int64)
+    def find(
+        self, txn: Transaction, keys: Sequence[int] | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The terms' lists int64 [lexicons, terms, 4], and their live holders int64 [terms]."""
+        lists = np.empty((len(self.records), len(keys), 4), np.int64)
         holders, missing = np.empty(len(keys), np.int64), none_missing()
         given = self.records, np.array(keys, np.int64), self.live, lists, holders, missing
         self._pager.run(txn, missing, find_lists, *given)
@@ -115,9 +117,12 @@ class WordIndex:
     ) -> np.ndarray:
         """The rows of a bitmap uint8 [*] that have all of the phrases, as another such bitmap."""
         for phrase in phrases:
-            lists, found, missing = self.find(txn, phrase)[0], np.zeros_like(among), none_missing()
-            given = self.records, lists, among, found, np.empty((len(phrase), 3), np.int64), missing
-            self._pager.run(txn, missing, mark_phrase, *given)
+            keys, words = np.unique(phrase, return_inverse=True)
+            lists, found, missing = self.find(txn, keys)[0], np.zeros_like(among), none_missing()
+            if len(phrase) > 1:
+                self._pager.run(txn, missing, ask_for_positions, self.records, lists, missing)
+            cursors = np.empty((len(phrase), 3), np.int64)
+            mark_phrase(self.records, lists.take(words, axis=1), among, found, cursors)
             if not (among := found).any():
                 break
         return among

@@ -14,7 +14,7 @@ from tachiomdb.storage import liveness
 from tachiomdb.words.keywords import Keywords
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants: how soon repeats count less, and how much length does
-_NO_LISTS = np.empty((0, 0, 3), np.int64)
+_NO_LISTS = np.empty((0, 0, 4), np.int64)
 _COUNTED_AT_ONCE = 1 << 20  # rows times terms
 
 

@@ -141,7 +141,7 @@ def _finish_window(
 def _search(
     lexicon: Any, query: Weighted, lists: np.ndarray, allowed: np.ndarray, space: Leaders
 ) -> None:
-    """One lexicon, whose lists are int64 [terms, 3]."""
+    """One lexicon, whose lists are int64 [terms, 4]."""
     order, rest, read = space.terms[_ORDER], space.terms[_REST], space.terms[_AT]
     postings, strong = paged_of(lexicon.postings), len(lists)
     for rank in range(len(lists)):

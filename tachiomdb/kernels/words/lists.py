@@ -20,6 +20,7 @@ from tachiomdb.kernels.simd.ranking import last_at_most
 from tachiomdb.kernels.word_layout import (
     DOCUMENT_SHIFT,
     END,
+    END_POSITION,
     FIRST,
     FIRST_POSITION,
     FORM_SHIFT,
@@ -111,17 +112,17 @@ def term_at(terms: Paged, number: int) -> tuple[int, int]:
 
 @loop
 def _find(lexicon: Any, key: int, found: np.ndarray, missing: np.ndarray) -> bool:
-    """Fill found int64 [3] with a term's list, and say whether it can be read."""
+    """Fill found int64 [4] with a term's list, and say whether it can be read."""
     terms, postings = paged_of(lexicon.terms), paged_of(lexicon.postings)
     bucket = view(lexicon.buckets + 4 * (key >> KEY_BITS - lexicon.bucket_bits), 2, np.uint32)
-    found[FIRST] = found[END] = found[FIRST_POSITION] = 0
+    found[FIRST] = found[END] = found[FIRST_POSITION] = found[END_POSITION] = 0
     if not ask_for_span(terms, int64(bucket[0]), int64(bucket[1]) + 1, missing):
         return False
     for number in range(int64(bucket[0]), int64(bucket[1])):
         if term_at(terms, number)[0] == key:
             starts, ends = term_at(terms, number)[1], term_at(terms, number + 1)[1]
             found[FIRST], found[END] = starts & LOW_HALF, ends & LOW_HALF
-            found[FIRST_POSITION] = starts >> 32
+            found[FIRST_POSITION], found[END_POSITION] = starts >> 32, ends >> 32
             prefetch(record_address(postings, found[FIRST]))
     return ask_for_span(postings, found[FIRST], found[END], missing)
 
@@ -146,10 +147,20 @@ def _live_postings(lexicon: Any, at: int, end: int, live: np.ndarray) -> int:
 def find_lists(
     lexicons: LEXICONS, keys: I64_1D, live: U8_1D, lists: I64_3D, holders: I64_1D, missing: I64_1D
 ) -> None:
-    """Fill lists [lexicons, terms, 3] for keys [terms], and count their live holders [terms]."""
+    """Fill lists [lexicons, terms, 4] for keys [terms], and count their live holders [terms]."""
     for term in range(len(keys)):
         holders[term] = 0
         for number in range(len(lexicons)):
             found = lists[number, term]
             if _find(lexicons[number], keys[term], found, missing):
                 holders[term] += _live_postings(lexicons[number], found[FIRST], found[END], live)
+
+
+@loop
+def ask_for_positions(lexicons: LEXICONS, lists: I64_3D, missing: I64_1D) -> None:
+    """Of lists [lexicons, terms, 4]. See `ask_for`."""
+    for number in range(len(lexicons)):
+        positions = paged_of(lexicons[number].positions)
+        for term in range(lists.shape[1]):
+            own = lists[number, term]
+            ask_for_span(positions, own[FIRST_POSITION], own[END_POSITION], missing)

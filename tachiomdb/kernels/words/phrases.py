@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb.kernels.arrays import I64_1D, I64_2D, I64_3D, U8_1D
+from tachiomdb.kernels.arrays import I64_2D, I64_3D, U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LOW_HALF
 from tachiomdb.kernels.simd.lanes import int64
@@ -18,7 +18,6 @@ from tachiomdb.kernels.word_layout import (
     MOST_COUNTED,
 )
 from tachiomdb.kernels.words.lists import (
-    ask_for_span,
     count_of,
     form_of,
     has_row,
@@ -51,26 +50,26 @@ def _position(lexicon: Any, posting: int, first_byte: int, number: int) -> int:
 
 
 @loop
-def _reach_positions(lexicon: Any, cursor: np.ndarray, missing: np.ndarray) -> bool:
-    """Move a cursor int64 [3] to its posting's positions, and say whether they can be read."""
+def _reach(lexicon: Any, cursor: np.ndarray, end: int, document: int) -> int:
+    """Move a cursor int64 [3] to a document; return how often it has the word."""
     postings, at, byte = paged_of(lexicon.postings), cursor[_PASSED], cursor[_BYTE]
-    posting = posting_at(postings, cursor[_AT])
-    if not form_of(posting):
-        return True
-    while at < cursor[_AT]:
-        run = view(record_address(postings, at), in_one_chunk(postings, at, cursor[_AT]), np.uint32)
+    cursor[_AT] = stop = seek(postings, cursor[_AT], end, document)
+    if not holds(postings, stop, end, document):
+        return int64(0)
+    posting = posting_at(postings, stop)
+    while at < stop and form_of(posting):
+        run = view(record_address(postings, at), in_one_chunk(postings, at, stop), np.uint32)
         for i in range(len(run)):
             byte += _listed_bytes(lexicon, int64(run[i]), at + i)
         at += len(run)
     cursor[_PASSED], cursor[_BYTE] = at, byte
-    end = byte + _listed_bytes(lexicon, posting, at)
-    return ask_for_span(paged_of(lexicon.positions), byte, end, missing)
+    return count_of(lexicon, posting, stop)
 
 
 @loop
-def _is_at(lexicon: Any, cursor: np.ndarray, position: int) -> bool:
+def _is_at(lexicon: Any, cursor: np.ndarray, count: int, position: int) -> bool:
     posting = posting_at(paged_of(lexicon.postings), cursor[_AT])
-    low, high = int64(0), count_of(lexicon, posting, cursor[_AT])
+    low, high = int64(0), count
     while high - low > 1:
         middle = (low + high) // 2
         before = _position(lexicon, posting, cursor[_BYTE], middle) <= position
@@ -79,35 +78,34 @@ def _is_at(lexicon: Any, cursor: np.ndarray, position: int) -> bool:
 
 
 @loop
-def _has_phrase(
-    lexicon: Any, lists: np.ndarray, rarest: int, cursors: np.ndarray, missing: np.ndarray
-) -> bool:
-    """Of the document that the rarest word's cursor is at. Both arrays are int64 [words, 3]."""
-    postings, readable = paged_of(lexicon.postings), True
-    posting = posting_at(postings, cursors[rarest, _AT])
-    for word in range(len(lists)):
-        end, document = lists[word, END], posting >> DOCUMENT_SHIFT
-        cursors[word, _AT] = seek(postings, cursors[word, _AT], end, document)
-        if not holds(postings, cursors[word, _AT], end, document):
-            return False
-    for word in range(len(lists)):
-        readable &= _reach_positions(lexicon, cursors[word], missing)
-    for number in range(count_of(lexicon, posting, cursors[rarest, _AT]) if readable else 0):
-        start, word = _position(lexicon, posting, cursors[rarest, _BYTE], number) - rarest, 0
-        while word < len(lists) and _is_at(lexicon, cursors[word], start + word):
-            word += 1
-        if word == len(lists):
+def _has_phrase(lexicon: Any, lists: np.ndarray, rarest: int, cursors: np.ndarray) -> bool:
+    """Of the document that the rarest word's cursor is at. `mark_phrase` describes the arrays."""
+    posting = posting_at(paged_of(lexicon.postings), cursors[rarest, _AT])
+    document, mismatch = posting >> DOCUMENT_SHIFT, int64(-1)
+    for number in range(_reach(lexicon, cursors[rarest], lists[rarest, END], document)):
+        start = _position(lexicon, posting, cursors[rarest, _BYTE], number) - rarest
+        # Where the last try failed, this one most likely will, as in a long row of one word.
+        word, matched = max(mismatch - start, 0) % len(lists), 0
+        while matched < len(lists):
+            count = _reach(lexicon, cursors[word], lists[word, END], document)
+            if not count:
+                return False
+            if not _is_at(lexicon, cursors[word], count, start + word):
+                break
+            word, matched = (word + 1) * (word + 1 < len(lists)), matched + 1
+        if matched == len(lists):
             return True
+        mismatch = start + word
     return False
 
 
 @loop
 def mark_phrase(
-    lexicons: LEXICONS, lists: I64_3D, among: U8_1D, found: U8_1D, cursors: I64_2D, missing: I64_1D
+    lexicons: LEXICONS, lists: I64_3D, among: U8_1D, found: U8_1D, cursors: I64_2D
 ) -> None:
-    """Set in a bitmap those rows of another that have a phrase of lists [lexicons, words, 3].
+    """Set in a bitmap those rows of another that have a phrase of lists [lexicons, words, 4].
 
-    cursors [words, 3] is working space.
+    cursors [words, 3] is working space. The lists' positions must be verified.
     """
     for number in range(len(lexicons)):
         lexicon, own, rarest = lexicons[number], lists[number], int64(0)
@@ -121,7 +119,7 @@ def mark_phrase(
             row = lexicon.first_row + (posting_at(postings, at) >> DOCUMENT_SHIFT)
             cursors[rarest, _AT] = at
             if has_row(among, row) and (
-                len(own) == 1 or _has_phrase(lexicon, own, rarest, cursors, missing)
+                len(own) == 1 or _has_phrase(lexicon, own, rarest, cursors)
             ):
                 found[natural(row >> 3)] |= 1 << (row & 7)
 
