@@ -11,7 +11,7 @@ import Stemmer
 from xxhash import xxh3_64_intdigest
 
 from tachiomdb.words.folding import fold
-from tachiomdb.words.splitting import Kind, runs
+from tachiomdb.words.splitting import Kind, Run, pieces_of, runs
 
 DEFAULT_LANGUAGE, NO_STEMMING = "english", "none"
 LANGUAGES = (*Stemmer.algorithms(), NO_STEMMING)
@@ -50,6 +50,7 @@ class Analyser(threading.local):
         self.language = language
         stems = language != NO_STEMMING
         self._stem = Stemmer.Stemmer(language, 0).stemWord if stems else str
+        self._needs_accents = stems and language != DEFAULT_LANGUAGE
         # A stemmer's rules change between its releases, and terms of other rules would not match.
         release = ".".join(Stemmer.version().split(".")[:2]) if stems else ""
         self.signature = f"{_RULES} {language} {release}"
@@ -57,17 +58,25 @@ class Analyser(threading.local):
     def word_key(self, folded: str) -> int:
         return key_of(self._stem(folded) if len(folded) <= _LONGEST_STEMMED else folded)
 
-    def _key(self, kind: Kind, piece: str) -> int:
+    def key(self, kind: Kind, piece: str) -> int:
         if kind in _AS_WRITTEN:
             return key_of(_AS_WRITTEN[kind] + fold(piece).replace("\\", "/"))
         return self.word_key(fold(piece))
 
+    def terms(self, run: Run) -> list[Term]:
+        terms, text = [], run.string
+        for kind, start, end in pieces_of(run):
+            terms.append(Term(key := self.key(kind, piece := text[start:end]), kind, start, end))
+            # Folded first, a word is found without its accents, but its ending may go unnoticed.
+            if self._needs_accents and kind is Kind.WORD and len(piece) <= _LONGEST_STEMMED:
+                stem = self._stem(unicodedata.normalize("NFKC", piece).lower())
+                if (accented := key_of(fold(stem))) != key:
+                    terms.append(Term(accented, Kind.ACCENTED, start, end))
+        return terms
+
     def runs(self, text: str) -> list[list[Term]]:
         """The terms of each word, identifier or row of characters."""
-        return [
-            [Term(self._key(kind, text[start:end]), kind, start, end) for kind, start, end in run]
-            for run in runs(text)
-        ]
+        return list(map(self.terms, runs(text)))
 
 
 @cache

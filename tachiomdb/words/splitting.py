@@ -1,8 +1,9 @@
-"""Finding the words in a run of text without spaces, and the identifiers that they make up."""
+"""Finding the words in a text, and the identifiers that they make up."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import pairwise
+from typing import Any
 
 import regex
 
@@ -15,13 +16,15 @@ class Kind(Enum):
     CHARACTER_PAIR = auto()  # which stands in for the words of such a script
     CASE_PART = auto()  # Args, in parseArgs
     DIGIT_PART = auto()  # DEP and 0005, in DEP0005
+    ACCENTED = auto()  # a word again, to be stemmed with its accents
     WORD_PAIR = auto()  # main.py, in src/main.py
     IDENTIFIER = auto()  # src/main.py, v18.2.0 and parseArgs
 
 
+Run = Any  # a match of `_RUN`
 Piece = tuple[Kind, int, int]  # with its start and end
 
-_LETTER = r"[[\p{L}\p{N}]--\p{Default_Ignorable_Code_Point}]"
+_LETTER = r"[[\p{L}\p{N}\p{Radical}]--\p{Default_Ignorable_Code_Point}]"
 # Korean has spaces, but joins its particles to words.
 _UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Line_Break=SA}]"
 _INSIDE_WORDS = r"\p{M}\N{SOFT HYPHEN}\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
@@ -35,14 +38,16 @@ _RUN = regex.compile(
     rf"|(?P<character>{_ONE_CHARACTER})++",
     regex.VERSION1,
 )
+# Before a capital that starts a part, as in parseArgs and XMLHttp, but not in URLs.
 _CASE_CHANGE = regex.compile(
-    r"(?<=\p{Ll}\p{M}?)(?=\p{Lu})|(?<=[\p{Lu}\d]\p{M}?)(?=\p{Lu}\p{M}?\p{Ll}\p{M}?\p{Ll})"
+    r"(?<=\p{Ll}\p{M}?)(?=\p{Lu})|(?<=[\p{Lu}\d]\p{M}?)(?=\p{Lu}\p{M}?\p{Ll})(?!.s(?!\p{Ll}))"
 )
 _DIGITS_OR_LETTERS = regex.compile(r"\d+|\D+")
 _NAME, _VERSION = (r"[^-./\\:@_]++", "[-_]++"), (r"\d++", r"\.")
 # Identifiers that count by themselves inside a longer one.
 _INNER = [regex.compile(rf"{part}(?:{joint}{part})*+") for part, joint in (_NAME, _VERSION)]
 _JOINED = regex.compile("[-._]")
+_WRAPPED = regex.compile(rf"\r?\n(?<={_UNSPACED}\p{{M}}*\r?\n)(?={_UNSPACED})", regex.VERSION1)
 _MOST_PARTS = 12  # a word of more is a hash or encoded data, whose parts mean nothing
 
 
@@ -60,9 +65,9 @@ def _parts(text: str, start: int, end: int) -> Iterator[Piece]:
     if len(by_case) > 1:
         yield Kind.IDENTIFIER, start, end
         yield from ((Kind.CASE_PART, start + a, start + b) for a, b in by_case)
-    yield from (
-        (Kind.DIGIT_PART, start + a, start + b) for a, b in by_digits if (a, b) not in by_case
-    )
+    uncut = (found.span() for found in _DIGITS_OR_LETTERS.finditer(word))  # iPhone, in iPhone15
+    parts = {*by_digits, *uncut} - {*by_case, (0, len(word))}
+    yield from ((Kind.DIGIT_PART, start + a, start + b) for a, b in sorted(parts))
 
 
 def _identifiers(text: str, words: list[tuple[int, int]], end: int) -> Iterator[Piece]:
@@ -77,18 +82,30 @@ def _identifiers(text: str, words: list[tuple[int, int]], end: int) -> Iterator[
     yield from ((Kind.IDENTIFIER, *span) for span in sorted(spans))
 
 
-def runs(text: str) -> Iterator[list[Piece]]:
-    """The pieces of each word, identifier or row of characters."""
-    for run in _RUN.finditer(text):
-        characters: list[tuple[int, int]] = run.spans("character")
-        if characters:
-            pairs = [(Kind.CHARACTER_PAIR, a[0], b[1]) for a, b in pairwise(characters)]
-            yield [(Kind.CHARACTER, *span) for span in characters] + pairs
-            continue
-        words: list[tuple[int, int]] = run.spans("word")
-        pieces: list[Piece] = []
-        for span in words:
-            pieces += [(Kind.WORD, *span), *_parts(text, *span)]
-        if len(words) > 1 or run["sign"]:
-            pieces += _identifiers(text, words, run.end())
-        yield pieces
+def unwrapped(text: str) -> str:
+    """Without the line breaks that fall within a word of a script that has no spaces."""
+    return text if text.isascii() or "\n" not in text else _WRAPPED.sub("", text)
+
+
+def runs(text: str) -> Iterator[Run]:
+    """Each word, identifier or row of characters."""
+    return _RUN.finditer(text)
+
+
+def characters_of(run: Run) -> list[str]:
+    """Empty unless it is a row of them."""
+    return run.captures("character")
+
+
+def pieces_of(run: Run) -> list[Piece]:
+    characters: list[tuple[int, int]] = run.spans("character")
+    if characters:
+        pairs = [(Kind.CHARACTER_PAIR, a[0], b[1]) for a, b in pairwise(characters)]
+        return [(Kind.CHARACTER, *span) for span in characters] + pairs
+    words: list[tuple[int, int]] = run.spans("word")
+    pieces: list[Piece] = []
+    for span in words:
+        pieces += [(Kind.WORD, *span), *_parts(run.string, *span)]
+    if len(words) > 1 or run["sign"]:
+        pieces += _identifiers(run.string, words, run.end())
+    return pieces

@@ -1,45 +1,70 @@
-"""Many texts as arrays of term numbers. Each distinct run between spaces is analysed only once."""
+"""Many texts as arrays of term numbers. What recurs is analysed only once."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import add
 
 import numpy as np
 
 from tachiomdb.words.analyser import SEQUENCE, Analyser, key_of, plain_word
+from tachiomdb.words.splitting import Kind, Run, characters_of, runs, unwrapped
 
 _ENTRY = struct.Struct("=I").pack
-_LONGEST_REMEMBERED = 40  # characters: a longer run seldom comes again
+_LONGEST_REMEMBERED = 40  # characters: a longer piece seldom comes again
 _BREAK = key_of("")  # no query has this term, so no phrase runs across it
 
 
-class Vocabulary(dict[str, bytes]):
-    """From a run to its entries: each a uint32, a term's number << 1 | whether it is a next word.
+class _Remembered(dict[str, bytes]):
+    """As `functools.cache`, but faster, and only for short pieces."""
+
+    def __init__(self, make: Callable[[str], bytes]) -> None:
+        self._make = make
+
+    def __missing__(self, piece: str) -> bytes:
+        made = self._make(piece)
+        if len(piece) <= _LONGEST_REMEMBERED:
+            self[piece] = made
+        return made
+
+
+class Vocabulary:
+    """An entry is a uint32: a term's number << 1 | whether it is the text's next word.
 
     A term that is no next word shares the position of the one before it.
     """
 
     def __init__(self, analyser: Analyser) -> None:
-        self._word_key, self._runs = analyser.word_key, analyser.runs
+        self._word_key, self._terms, key = analyser.word_key, analyser.terms, analyser.key
         self._numbers: dict[int, int] = {}
+        self._between_spaces = _Remembered(self._analyse)
+        self._characters = _Remembered(lambda own: self._entry(key(Kind.CHARACTER, own), True))
+        self._pairs = _Remembered(lambda own: self._entry(key(Kind.CHARACTER_PAIR, own), False))
 
     def _entry(self, key: int, is_next: bool) -> bytes:
         return _ENTRY(self._numbers.setdefault(key, len(self._numbers)) << 1 | is_next)
 
-    def __missing__(self, run: str) -> bytes:
-        if (word := plain_word(run)) is None:
-            terms = (term for own in self._runs(run) for term in own)
-            entries = b"".join([self._entry(term.key, term.kind in SEQUENCE) for term in terms])
-        else:
-            entries = self[word] if word != run else self._entry(self._word_key(word), True)
-        if len(run) <= _LONGEST_REMEMBERED:
-            self[run] = entries
-        return entries
+    def _of_run(self, run: Run) -> bytes:
+        if row := characters_of(run):  # whole rows seldom recur, but their pieces do
+            pairs = map(self._pairs.__getitem__, map(add, row, row[1:]))
+            return b"".join([*map(self._characters.__getitem__, row), *pairs])
+        return b"".join([self._entry(term.key, term.kind in SEQUENCE) for term in self._terms(run)])
+
+    def _analyse(self, piece: str) -> bytes:
+        if (word := plain_word(piece)) is None:
+            return b"".join(map(self._of_run, runs(piece)))
+        if word != piece:
+            return self._between_spaces[word]
+        return self._entry(self._word_key(word), True)
 
     def entries(self, texts: Iterable[str]) -> bytes:
         """Of a document that is made of several texts."""
-        first, *others = (b"".join(map(self.__getitem__, text.split())) for text in texts)
+        look_up = self._between_spaces.__getitem__
+        first, *others = (b"".join(map(look_up, unwrapped(text).split())) for text in texts)
         return self._entry(_BREAK, True).join([first, *others]) if others else first
 
-    def term_keys(self) -> np.ndarray:
-        """int64 [terms], by number."""
-        return np.fromiter(self._numbers, np.int64, len(self._numbers))
+    def finish(self) -> np.ndarray:
+        """The terms' keys int64 [terms], by number. It frees its memory."""
+        keys = np.fromiter(self._numbers, np.int64, len(self._numbers))
+        for table in (self._numbers, self._between_spaces, self._characters, self._pairs):
+            table.clear()
+        return keys

@@ -44,9 +44,7 @@ def list_rows(
             entries.append(vocabulary.entries(texts))
             size += len(entries[-1]) // 4
         workers.report("indexing words", done := done + len(batch), len(rows))
-    keys = vocabulary.term_keys()
-    vocabulary.clear()
-    lists = list_words(found, entries, keys) if found else None
+    lists = list_words(found, entries, vocabulary.finish()) if found else None
     return Listed(lists, end_row if done == len(rows) else int(rows[done]), done, size)
 
 
