@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import tachiomdb
 from tachiomdb import DataError, Document, ProgrammingError
 from tachiomdb.words.analyser import SEQUENCE, analyser_for
+from tachiomdb.words.splitting import unwrapped
 from tachiomdb.words.vocabulary import Vocabulary
 
 ONE = np.ones((1, 4))
@@ -55,6 +56,10 @@ def mentioning(con, words):
         ("parse the args", "parseArgs"),
         ("XMLHttpRequest", "http"),
         ("DEP0005", "0005"),
+        ("iPhone15", "iphone"),
+        ("getXMLId", "id"),
+        ("我在北\r\n京", "北京"),
+        ("\N{KANGXI RADICAL SUN}本", "日本"),
         ("see src/main.py", "main"),
     ],
 )
@@ -84,6 +89,7 @@ def test_stop_words_count_only_by_themselves_or_in_a_phrase(con):
     store(con, "the zebra", "the horse", "to be or not to be", "be not or to")
     assert found(con, "what is the zebra?") == ["the zebra"]
     assert found(con, "THE") == ["the zebra", "the horse"]
+    assert found(con, '"to be" hamlet') == ["to be or not to be"]
     assert found(con, '"to be or not"') == ["to be or not to be"]
 
 
@@ -106,7 +112,9 @@ def test_quotes_make_a_phrase_and_nothing_else_is_syntax(con):
 
 
 def test_the_text_filter_needs_every_word_and_keeps_identifiers_in_order(con):
-    store(con, "in /x/src/main.py", "src py main", "北京大学", "大学在北京")
+    store(con, "in /x/src/main.py", "src py main", "北京大学", "大学在北京", "北。京", "C#", "C++")
+    assert mentioning(con, "c++") == found(con, '"C++"') == ["C++"]
+    assert mentioning(con, "北京") == ["北京大学", "大学在北京"]
     assert mentioning(con, "main src") == ["in /x/src/main.py", "src py main"]
     assert mentioning(con, "src/main.py") == ["in /x/src/main.py"]
     assert mentioning(con, "北京大学") == ["北京大学"]
@@ -120,6 +128,13 @@ def test_matches_are_highlighted_where_the_text_has_them(con):
     text = "The ﬂights of util.parseArgs, to be sure. 在北京大学"
     spans = con.highlight('flight the args "to be" 北京大', text)
     assert [text[start:end] for start, end in spans] == ["ﬂights", "Args", "to be", "北京大"]
+
+
+@pytest.mark.parametrize("query", ["informações", "informação", "INFORMACAO"])
+def test_a_word_is_stemmed_with_its_accents_and_found_without(path, query):
+    with tachiomdb.connect(path, language="portuguese") as con:
+        store(con, "a informação", "o cão")
+        assert found(con, query) == ["a informação"]
 
 
 def test_a_collection_records_its_language(path):
@@ -148,5 +163,8 @@ def test_a_collection_records_its_language(path):
 def test_the_short_cuts_of_indexing_give_the_terms_of_the_whole_text(text):
     vocabulary = Vocabulary(analyser := analyser_for(None))
     entries = np.frombuffer(vocabulary.entries([text]), np.uint32).tolist()
-    terms = [(term.key, term.kind in SEQUENCE) for run in analyser.runs(text) for term in run]
-    assert [(vocabulary.term_keys()[entry >> 1], entry & 1) for entry in entries] == terms
+    terms = [
+        (term.key, term.kind in SEQUENCE) for run in analyser.runs(unwrapped(text)) for term in run
+    ]
+    keys = vocabulary.finish()
+    assert [(keys[entry >> 1], entry & 1) for entry in entries] == terms

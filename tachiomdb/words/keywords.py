@@ -31,14 +31,15 @@ class Keywords(NamedTuple):
     is_literal: bool  # whether it is nothing but identifiers and phrases
 
 
-class _Run(NamedTuple):
-    """Of the text between two spaces."""
+class _Typed(NamedTuple):
+    """What lies between two spaces."""
 
     keys: tuple[int, ...]  # of the terms that rank
     stressed: tuple[int, ...]  # those that count again if the query is literal
     is_stop_word: bool
     is_identifier: bool
     sequences: tuple[Phrase, ...]  # of each word, identifier or row of characters
+    bonds: tuple[Phrase, ...]  # single terms without which those could match something else
 
 
 def _ranking(terms: list[Term]) -> list[Term]:
@@ -48,64 +49,80 @@ def _ranking(terms: list[Term]) -> list[Term]:
 
 
 def _stressed(terms: list[Term]) -> list[Term]:
-    """An identifier once more for each of its parts, so that no text passes it by those alone."""
+    """A whole identifier, once for each of its parts, so that it outweighs them together."""
     identifiers = [term for term in terms if term.kind is Kind.IDENTIFIER]
     whole = sorted(identifiers, key=lambda term: term.end - term.start)[-1:]
     return whole * sum(term.kind in (Kind.WORD, Kind.CASE_PART) for term in terms)
 
 
-def _read(analyser: Analyser, text: str) -> _Run:
+def _is_bond(term: Term, text: str) -> bool:
+    """C++ is not any C, and two characters with a full stop between them are no word."""
+    return term.kind is Kind.CHARACTER_PAIR or text[term.end - 1] in "+#"
+
+
+def _read(analyser: Analyser, text: str) -> _Typed:
     runs, stop_words = analyser.runs(text), _STOP_WORDS.get(analyser.language, frozenset())
     stops = [
         len(run) == 1 and text[run[0].start : run[0].end].lower() in stop_words for run in runs
     ]
     kept = runs if all(stops) else [run for run, stop in zip(runs, stops, strict=True) if not stop]
     kinds = {term.kind for run in runs for term in run}
-    return _Run(
+    return _Typed(
         tuple(term.key for run in kept for term in _ranking(run)),
         tuple(term.key for run in runs for term in _stressed(run)),
         all(stops),
         not kinds.isdisjoint((Kind.IDENTIFIER, Kind.WORD_PAIR, Kind.DIGIT_PART)),
         tuple(tuple(term.key for term in run if term.kind in SEQUENCE) for run in runs),
+        tuple((term.key,) for run in runs for term in run if _is_bond(term, text)),
     )
 
 
 _remembered = lru_cache(1 << 14)(_read)
 
 
-def _runs(analyser: Analyser, text: str) -> list[_Run]:
+def _between_spaces(analyser: Analyser, text: str) -> list[_Typed]:
     return [
         _remembered(analyser, run) if len(run) <= _LONGEST_REMEMBERED else _read(analyser, run)
         for run in text.split()
     ]
 
 
-def _phrases(analyser: Analyser, quoted: list[str]) -> list[Phrase]:
-    each = (_runs(analyser, text) for text in quoted)
-    joined = (tuple(key for run in runs for own in run.sequences for key in own) for runs in each)
-    return list(dict.fromkeys(filter(None, joined)))
+def _phrases(quoted: list[list[_Typed]], unquoted: list[_Typed]) -> list[Phrase]:
+    """Those that a text must have, to have all of this."""
+    found = [
+        tuple(key for own in each for part in own.sequences for key in part) for each in quoted
+    ]
+    found += [bond for each in quoted for own in each for bond in own.bonds]
+    found += [phrase for own in unquoted for phrase in own.sequences + own.bonds]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _split(analyser: Analyser, text: str) -> tuple[list[list[_Typed]], list[_Typed]]:
+    """Each quotation, and the rest."""
+    parts = _QUOTED.split(text)
+    return [_between_spaces(analyser, part) for part in parts[1::2]], _between_spaces(
+        analyser, " ".join(parts[::2])
+    )
 
 
 def read_keywords(analyser: Analyser, text: str) -> Keywords:
-    runs, parts = _runs(analyser, text), _QUOTED.split(text)
-    telling, phrases = [run for run in runs if not run.is_stop_word] or runs, []
-    unquoted = telling
-    if len(parts) > 1:
-        phrases = _phrases(analyser, parts[1::2])
-        unquoted = [run for run in _runs(analyser, " ".join(parts[::2])) if not run.is_stop_word]
-    is_literal = all(run.is_identifier for run in unquoted)
+    quoted, unquoted = _split(analyser, text)
+    ranking = [own for own in unquoted if not own.is_stop_word]
+    is_literal = all(own.is_identifier for own in ranking)
+    for each in quoted:
+        ranking += [own for own in each if not own.is_stop_word] or [
+            own for own in each if own.keys
+        ]
     counts: dict[int, int] = {}
-    for run in telling:
-        for key in run.keys + run.stressed if is_literal else run.keys:
+    for own in ranking or unquoted:
+        for key in own.keys + own.stressed if is_literal else own.keys:
             counts[key] = counts.get(key, 0) + 1
-    return Keywords(counts, phrases, is_literal)
+    return Keywords(counts, _phrases(quoted, []) if quoted else [], is_literal and bool(ranking))
 
 
 def required_phrases(analyser: Analyser, text: str) -> list[Phrase]:
     """For a filter: each word by itself, and each identifier and quotation in its order."""
-    parts = _QUOTED.split(text)
-    unquoted = [own for run in _runs(analyser, " ".join(parts[::2])) for own in run.sequences]
-    return list(dict.fromkeys(_phrases(analyser, parts[1::2]) + unquoted))
+    return _phrases(*_split(analyser, text))
 
 
 def matching_spans(analyser: Analyser, keywords: Keywords, text: str) -> list[tuple[int, int]]:
