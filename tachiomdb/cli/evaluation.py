@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -56,8 +55,11 @@ def questions(
         if mode != "semantic" and str(name) not in by_name:
             raise DataError(f"{mode} search needs text, and queries.jsonl has no query {name!r}")
         if isinstance(query, str) and mode != "keyword":
-            with suppress(*[DataError] * (mode == "hybrid")):  # searching decides what that means
+            try:
                 query = con.encode_query(query)
+            except DataError:
+                if mode == "semantic":  # a hybrid search does without what the model cannot read
+                    raise
         made[name] = Question(query, by_name.get(str(name)) if mode != "semantic" else None)
     return made
 

@@ -37,7 +37,7 @@ def list_words(rows: Sequence[int], entries: Sequence[bytes], keys: np.ndarray) 
     places[order] = terms[:-1, 1] - counts
     sort_entries(joined, texts, places, occurrences := np.empty(len(joined), np.int64))
 
-    # Each has a spare item, since an array without any cannot be stored.
+    # One longer than needed, since an empty array cannot be stored.
     postings, positions = np.zeros(len(joined) + 1, np.uint32), np.zeros(4 * len(joined) + 1, "u1")
     large_counts = np.empty(len(joined) // MOST_COUNTED, np.int64)
     large = pack_lists(occurrences, terms, postings, positions, large_counts)

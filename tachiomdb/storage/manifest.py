@@ -210,8 +210,8 @@ class Manifest(NamedTuple):
         """With a range of rows, and all of any lexicon that it touches, left to maintenance."""
         kept = []
         for old in self.lexicons:
-            reach = old.part is None  # two that wait side by side become one
-            if old.first_row < end_row + reach and first_row - reach < old.end_row:
+            margin = 1 if old.part is None else 0  # two that wait side by side become one
+            if old.first_row < end_row + margin and first_row - margin < old.end_row:
                 first_row, end_row = min(first_row, old.first_row), max(end_row, old.end_row)
             else:
                 kept.append(old)

@@ -40,7 +40,8 @@ class Scales(NamedTuple):
 
         Some models give even unrelated texts nine tenths of the best score. Counted from zero,
         their scores would differ so little that the keywords alone would decide. So the query's
-        two least alike tokens show what is unrelated. A query of one has only the rivals to go by.
+        two least alike tokens show what is unrelated.
+        With a single token, only the spread of the best scores can.
         """
         if query is None:
             return cls(0.0, 0.0, best_bm25 or 1.0)
