@@ -10,6 +10,8 @@ from tachiomdb.engine.search.shares import Merger, Place, Share
 from tachiomdb.sharded.calls import Caller
 from tachiomdb.types import Hit, Progress
 
+_LEAST_EFFORT = 0.4  # of what was asked for
+
 
 class Search:
     """One call of `search` or `search_many`."""
@@ -17,6 +19,11 @@ class Search:
     def __init__(
         self, caller: Caller, batch: Batch, request: Request, progress: Progress | None
     ) -> None:
+        # Each shard has to find only its part of the hits, and those are its very best.
+        share = max(len(caller.shards) ** -0.5, _LEAST_EFFORT)
+        request = request._replace(
+            method=request.method._replace(effort=share * request.method.effort)
+        )
         self._caller, self._batch, self._request, self._progress = caller, batch, request, progress
         self._mergers = [Merger(query, request) for query in batch.queries]
         self._answering = list(caller.shards)
