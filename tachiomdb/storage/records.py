@@ -52,26 +52,27 @@ class Record(NamedTuple):
         return _COMPRESSED + _codecs.compressor.compress(packed)
 
 
-def _decoded(stored: memoryview) -> list[Any]:
+def decoded(stored: bytes | memoryview) -> list[Any]:
+    """A `Record`, as a list of its fields."""
     return unpack(_codecs.decompressor.decompress(stored[1:]) if stored[0] else stored[1:])
 
 
-def read_fields(txn: Transaction, rows: Iterable[int]) -> list[list[Any]]:
-    """Each row's `Record`, as a list of its fields."""
+def read_stored(txn: Transaction, rows: Iterable[int]) -> list[memoryview]:
+    """Each row's record, still to be `decoded`."""
     wanted = [keys.numbered(keys.RECORD, row) for row in rows]
     if txn.found_unread:
         txn.ask_for(wanted)
-    return [_decoded(txn.require(key)) for key in wanted]
+    return list(map(txn.require, wanted))
 
 
 def read_record(txn: Transaction, row: int) -> Record:
-    return Record._make(_decoded(txn.require(keys.numbered(keys.RECORD, row))))
+    return Record._make(decoded(txn.require(keys.numbered(keys.RECORD, row))))
 
 
 def find_record(txn: Transaction, row: int) -> Record | None:
     """None if the row is not live."""
     stored = txn.get(keys.numbered(keys.RECORD, row))
-    return None if stored is None else Record._make(_decoded(stored))
+    return None if stored is None else Record._make(decoded(stored))
 
 
 def read_texts(txn: Transaction, rows: Iterable[int]) -> list[tuple[int, list[str]]]:
@@ -128,5 +129,5 @@ def copy_block(source: Transaction, rows: list[int], target: Transaction, first_
     for new_row, row in enumerate(rows, first_row):
         stored = source.require(keys.numbered(keys.RECORD, row))
         target.put(keys.numbered(keys.RECORD, new_row), stored)
-        entries[new_row] = fields.entries_of(Record._make(_decoded(stored)).metadata)
+        entries[new_row] = fields.entries_of(Record._make(decoded(stored)).metadata)
     fields.write_block(target, entries)

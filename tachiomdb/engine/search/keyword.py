@@ -60,8 +60,9 @@ class Bm25(NamedTuple):
     def most_times(self, other: "Bm25") -> float:
         """How many times its score by other statistics a text's can be."""
         own, theirs = self.query, other.query
-        by_rarity = (own.weights[theirs.weights > 0] / theirs.weights[theirs.weights > 0]).max()
-        return float(by_rarity) * max(1, theirs.per_word / own.per_word)
+        weights = zip(own.weights.tolist(), theirs.weights.tolist(), strict=True)
+        by_rarity = max(first / second for first, second in weights if second)
+        return by_rarity * max(1, theirs.per_word / own.per_word)
 
 
 class KeywordRanker:

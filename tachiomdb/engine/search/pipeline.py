@@ -113,7 +113,7 @@ def _search(
     else:
         best = _best_of_groups(snapshot, ranker, allowed, request.group_by, request.k)
     ranker.close()
-    found = records.read_fields(snapshot.txn, [row for row, _ in best])
+    found = map(records.decoded, records.read_stored(snapshot.txn, [row for row, _ in best]))
     hits = [
         _new_hit((document_id, score, text, metadata, ranker.mean_score(row, score)))
         for (row, score), (document_id, _, text, metadata) in zip(best, found, strict=True)

@@ -7,7 +7,7 @@ scores, and shows whether a file may have left out a better one. Only then is it
 
 import heapq
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class KeywordShare(NamedTuple):
 
 class Share(NamedTuple):
     rows: list[int]
-    fields: list[list[Any]]  # of their records
+    stored: list[bytes]  # their records, of which only the hits' are ever decoded
     maxsims: list[float]  # empty if the query has no vectors
     keywords: KeywordShare | None  # None if it has no words
 
@@ -80,7 +80,7 @@ def share_of(
         best = semantic.best(allowed, k)
         rows, maxsims = [row for row, _ in best], [score for _, score in best]
         semantic.close()
-    return Share(rows, records.read_fields(snapshot.txn, rows), maxsims, own)
+    return Share(rows, list(map(bytes, records.read_stored(snapshot.txn, rows))), maxsims, own)
 
 
 class Merger:
@@ -107,7 +107,7 @@ class Merger:
     def merge(self, shares: Mapping[int, Share], k: int) -> list[tuple[Place, Hit]] | None:
         """The best hits, or None if the files must be asked again with `statistics`."""
         places = [(file, row) for file, share in shares.items() for row in share.rows]
-        fields = [own for share in shares.values() for own in share.fields]
+        stored = [own for share in shares.values() for own in share.stored]
         scores = maxsims = [score for share in shares.values() for score in share.maxsims]
         vectors, were_local = self.query.vectors, self.statistics is None
         means = [0.0] * len(places) if vectors is None else [s / len(vectors) for s in maxsims]
@@ -120,16 +120,15 @@ class Merger:
                 return None
             scores = self._scores(maxsims, bm25s, keyed[0].weight).tolist()
             means = (bm25s / bm25.rarities).tolist() if self._mode == "keyword" else means
-        top = sorted(range(len(places)), key=lambda at: (-scores[at], places[at]))[:k]
-        hits = (Hit._make((fields[at][0], scores[at], *fields[at][2:], means[at])) for at in top)
-        return [(places[at], hit) for at, hit in zip(top, hits, strict=True)]
+        best = []
+        for at in sorted(range(len(places)), key=lambda at: (-scores[at], places[at]))[:k]:
+            document_id, _, text, metadata = records.decoded(stored[at])
+            best.append((places[at], Hit(document_id, scores[at], text, metadata, means[at])))
+        return best
 
 
 def _has_the_top(bm25: Bm25, scores: np.ndarray, shares: list[KeywordShare], k: int) -> bool:
     """Whether the best k of scores float64 [*] are above all that the files have left out."""
-    return all(
-        own.cutoff * bm25.most_times(Bm25.of(own.times, own.statistics)) + _ROUNDING
-        < np.sort(scores)[-k]
-        for own in shares
-        if own.cutoff
-    )
+    cut = [own for own in shares if own.cutoff]
+    most = (own.cutoff * bm25.most_times(Bm25.of(own.times, own.statistics)) for own in cut)
+    return not cut or max(most) + _ROUNDING < sorted(scores.tolist())[-k]
