@@ -22,15 +22,20 @@ def _documents(block: Any) -> Iterator[Document]:
     if len(table) and "id" not in table.column_names:
         raise DataError("the rows need an id column, or a task that ran twice would repeat them")
     arrays = [name for name in _ARRAYS if name in table.column_names]
+    empty = [name for name in arrays if table[name].null_count == len(table)]
+    table, arrays = table.drop_columns(empty), [name for name in arrays if name not in empty]
     for first in range(0, len(table), _ROWS_AT_ONCE):
         rows = table.slice(first, _ROWS_AT_ONCE)
         columns = BlockAccessor.for_block(rows).to_numpy(arrays) if arrays else {}
-        for number, fields in enumerate(rows.drop_columns(arrays).to_pylist()):
+        for number, fields in enumerate(
+            rows.drop_columns(arrays).to_pylist(maps_as_pydicts="strict")
+        ):
             vectors, token_ids = (columns[n][number] if n in columns else None for n in _ARRAYS)
             if vectors is not None and vectors.dtype.kind == "O":  # from a list of lists
                 vectors = list(vectors)
             name, text, metadata = (fields.pop(n, None) for n in ("id", "text", "metadata"))
-            metadata = {**(metadata or {}), **fields} if fields else metadata
+            if fields and isinstance(metadata, dict | None):  # anything else is refused later
+                metadata = (metadata or {}) | fields
             yield Document(name, vectors, token_ids, text, metadata)
 
 
