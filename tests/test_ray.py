@@ -53,10 +53,17 @@ def test_clients_share_actors_on_both_nodes_until_the_last_leaves(cluster):
         first.close()
         assert len(cluster.actors()) == 2 and len(second) == 20
         second.backup("~/backup")
+        with pytest.raises(OperationalError, match="has shards already"):
+            second.backup("~/backup")
         assert sum(done.documents for done in compact_shards("~/shared")) == len(second) == 20
     eventually(lambda: not cluster.actors())
     assert reshard("~/backup", "~/one", 1, node_labels={"number": "1"}) == 20
     assert files_of(cluster, "one") == [[], ["shard-0-of-1.tdb"]]
+    with connect_shards("~/one") as con:
+        con.backup("~/one-backup")
+        with pytest.raises(OperationalError, match="2 shards of another database"):
+            con.backup("~/backup", overwrite=True)
+    assert (cluster.homes[0] / "one-backup" / "1-shards").exists()
     with pytest.raises(ProgrammingError, match="has 2 shards, not 3"):
         connect_shards("~/shared", 3)
     with pytest.raises(OperationalError, match="pass shards="):
@@ -92,7 +99,7 @@ def test_a_killed_actor_or_node_loses_nothing_and_hides_nothing(cluster):
         assert caught.value.committed == [1 - lost]
         with pytest.raises(ShardError, match="no live node has its file"):
             connect_shards("~/kills", 2)
-        with connect_shards("~/kills", timeout=1, allow_partial=True) as lenient:
+        with connect_shards("~/kills", timeout=100, allow_partial=True) as lenient:
             assert lenient.search(ONE).missing_shards == [lost]
         cluster.start(1)
         assert con.search(ONE, 30).rowcount == hasty.search(ONE, 30).rowcount == 20

@@ -39,12 +39,12 @@ class Direct:
             path.exists() or tachiomdb.connect(path, **kept).close()
         return ShardedConnection(lambda: self, Options(maintenance="manual", **options))
 
-    def run(self, calls, timeout, progress):
+    def run(self, calls, patience):
         self.methods.append(next(iter(calls.values())).method if calls else None)
         outcomes = dict.fromkeys(calls, OperationalError("no answer"))
         for shard, call in calls.items():
             if shard not in self.down:
-                result = self.served[shard].serve(call, time.time() + timeout, False)
+                result = self.served[shard].serve(call, time.time() + patience.timeout, False)
                 is_lost = shard in self.mute and call.method != "refuse_taken"
                 outcomes[shard] = outcomes[shard] if is_lost else result
         return outcomes
@@ -183,7 +183,7 @@ def test_a_failed_write_says_where_it_committed_and_can_be_repeated(direct, shar
 
 
 def test_a_write_that_arrives_late_is_refused(direct, shards):
-    late = Call(shards._caller._client, "upsert_many", ([Document(1, ONE)],))
+    late = Call(shards._caller._client, "upsert", ([Document(1, ONE)],))
     assert isinstance(direct.served[0].serve(late, time.time() - 1, False), BusyError)
     assert len(shards) == 0
 
@@ -259,6 +259,49 @@ def test_copying_keeps_every_collection_whole(tmp_path, path, words):
         )
         con.drop_collection("named")
         assert con.collections() == [] and len(con) == 60
+
+
+def test_settings_are_recorded_on_all_shards_or_finished_later(direct):
+    direct.connect().close()
+    direct.down = {1}
+    with pytest.raises(ShardError, match="shard 1"):
+        direct.connect(collection="named", allow_partial=True)
+    direct.down = set()
+    with direct.connect() as con:
+        assert con.collections() == []
+        con.upsert_many(Document(key, ONE, text="running") for key in range(9))
+        with pytest.raises(ProgrammingError, match="dimension of the shards is 4, not 48"):
+            direct.connect(model=WordEncoder())
+        assert con.model_info() is None
+        tachiomdb.connect(direct.paths[0], language="german").close()
+        for call in (con.check, lambda: con.search("run", mode="keyword")):
+            with pytest.raises(tachiomdb.DatabaseError, match="differ in"):
+                call()
+    with direct.connect() as con:
+        assert [stats.language for stats in con.shard_stats()] == ["german"] * 3
+
+
+def test_the_first_writer_settles_the_dimension_for_all_shards(direct, shards):
+    with direct.connect() as other:
+        shards.upsert(next(key for key in range(9) if shard_of(key, 3) == 1), ONE)
+        with pytest.raises(DataError, match="dimension 8, but the database has 4"):
+            other.upsert(next(key for key in range(9) if shard_of(key, 3) == 2), np.ones((1, 8)))
+
+
+def test_an_insert_that_is_sent_again_replaces_only_its_own_document(direct, shards):
+    shards.insert(1, ONE)
+    served, client = direct.served[shard_of(1, 3)], shards._caller._client
+    for vectors, outcome in ((ONE, type(None)), (ONE * [1, 1, 1, 1.4], IntegrityError)):
+        call = Call(client, "insert", ([Document(1, vectors)], False))
+        assert type(served.serve(call, time.time() + 9, True)) is outcome
+
+
+def test_a_collection_is_opened_once_until_it_is_dropped(shards):
+    with shards.collection("named") as named:
+        named.insert(1, ONE)
+    assert shards.collection("named") is named and len(named) == 1
+    shards.drop_collection("named")
+    assert len(shards.collection("named")) == 0
 
 
 def test_an_id_has_the_same_shard_in_every_release():

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from tachiomdb.errors import ClosedError, Error, OperationalError, ShardError
+from tachiomdb.errors import BusyError, ClosedError, Error, OperationalError, ShardError
 from tachiomdb.sharded.options import Options
 from tachiomdb.types import Id, MaintenanceMode, Progress, silent
 
 Item = TypeVar("Item")
+STARTING = (
+    60.0  # seconds for a shard's process to start on a busy machine, however short the timeout
+)
 
 
 class Client(NamedTuple):
@@ -29,18 +32,29 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+class Patience(NamedTuple):
+    """How long to wait for a shard. A call is sent again meanwhile if its shard has gone away."""
+
+    timeout: float
+    # If there is one, the call may take any time, as long as its shard gives a sign of life
+    # within each `timeout`.
+    progress: Progress | None = None
+    skips_absent: bool = False  # whether to fail at once for a shard that is known to be away
+
+
+class TooLateError(BusyError):
+    """A shard has not begun a write, and will not. It may be sent again."""
+
+
 class Transport(Protocol):
     @property
     def shards(self) -> int: ...
 
-    def run(
-        self, calls: Mapping[int, Call], timeout: float, progress: Progress | None
-    ) -> dict[int, Any]:
-        """Each shard's result of `Shard.serve`, or an exception if there is none.
+    def run(self, calls: Mapping[int, Call], patience: Patience) -> dict[int, Any]:
+        """Each shard's result of `Shard.serve`, or an exception if there is none."""
 
-        A call is sent again if its shard has gone away, until `timeout`. With `progress`, it may
-        take any time, as long as its shard gives a sign of life that often.
-        """
+    def prepare_copy(self, folder: str, overwrite: bool) -> None:
+        """Before any shard is backed up into a folder: raise unless they all may be."""
 
 
 def shard_of(document_id: Id, shards: int) -> int:
@@ -73,9 +87,8 @@ class Caller:
     def __init__(self, transport: Transport, options: Options) -> None:
         self.transport, self.options, self.closed = transport, options, False
         self.shards = range(transport.shards)
-        self._client = Client(
-            secrets.token_hex(8), *(getattr(options, n) for n in Client._fields[1:])
-        )
+        settings = options.collection, options.readonly, options.maintenance, options.timeout
+        self._client = Client(secrets.token_hex(8), *settings)
 
     def check_open(self) -> None:
         if self.closed:
@@ -100,11 +113,14 @@ class Caller:
         method: str,
         arguments: Mapping[int, tuple[Any, ...]],
         progress: Progress | None = None,
+        **patience: Any,
     ) -> dict[int, Any]:
-        """As `Transport.run`."""
+        """As `Transport.run`, with the fields of `Patience`."""
         self.check_open()
         calls = {shard: Call(self._client, method, own) for shard, own in arguments.items()}
-        return self.transport.run(calls, self.options.timeout, progress)
+        return self.transport.run(
+            calls, Patience(self.options.timeout, progress)._replace(**patience)
+        )
 
     def read(
         self,
@@ -120,10 +136,15 @@ class Caller:
         method: str,
         arguments: Mapping[int, tuple[Any, ...]],
         progress: Progress | None = None,
+        starting: bool = False,
     ) -> dict[int, Any]:
         """If the user allows it, without the shards that cannot answer, unless none can."""
-        outcomes = self.attempt(method, arguments, progress)
-        if self.options.allow_partial and succeeded(outcomes):
+        timeout, partial = (
+            max(self.options.timeout, STARTING * starting),
+            self.options.allow_partial,
+        )
+        outcomes = self.attempt(method, arguments, progress, timeout=timeout, skips_absent=partial)
+        if partial and succeeded(outcomes):
             outcomes = {s: o for s, o in outcomes.items() if not isinstance(o, OperationalError)}
         raise_failures(outcomes)
         return outcomes

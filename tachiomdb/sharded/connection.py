@@ -1,7 +1,9 @@
 """A connection to shards. Each call is documented in `Connection`, unless it differs."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, NoReturn, Self
 
@@ -9,6 +11,7 @@ from tachiomdb.connecting import connect
 from tachiomdb.connection import PathLike
 from tachiomdb.errors import ProgrammingError
 from tachiomdb.queries import prepare_batch
+from tachiomdb.sharded.agreeing import agree, check_alike
 from tachiomdb.sharded.calls import Caller, Transport, shard_of
 from tachiomdb.sharded.cursor import ShardedCursor
 from tachiomdb.sharded.options import Options
@@ -24,6 +27,7 @@ from tachiomdb.types import (
     ModelInfo,
     Progress,
     Stats,
+    StoredAs,
     Where,
     silent,
 )
@@ -65,6 +69,7 @@ class ShardedConnection:
         self._local = connect(":memory:", model=options.model, maintenance="manual")
         self._caller: Caller
         self._children: list[ShardedConnection] = []
+        self._is_child, self._opening = False, threading.Lock()
         try:
             self._caller = Caller(reach(), options)
             self._open()
@@ -75,15 +80,12 @@ class ShardedConnection:
             raise
 
     def _open(self) -> None:
-        caller, options, model = self._caller, self._caller.options, self._local.model_info()
-        wanted = caller.to_all(options.vectors, options.language, model)
-        each, models = zip(*caller.read_some("open", wanted, silent).values(), strict=True)
-        stats = _combined(list(each))
-        if model is None and (recorded := next(filter(None, models), None)):
+        settings = agree(self._caller, own_model := self._local.model_info())
+        if own_model is None and settings.model:
             self._local.close()
-            self._local = connect(":memory:", model=recorded, maintenance="manual")
-        self._local.collection(None, language=stats.language)
-        self._writes = Writes(caller, self._local._encoding, stats.dimension)
+            self._local = connect(":memory:", model=settings.model, maintenance="manual")
+        self._local.collection(None, language=settings.language)
+        self._writes = Writes(self._caller, self._local._encoding, settings.dimension)
 
     @property
     def shards(self) -> int:
@@ -98,13 +100,31 @@ class ShardedConnection:
 
     # Collections
 
-    def collection(self, name: str | None, **options: Any) -> "ShardedConnection":
-        """It takes `vectors`, `model` and `language`, and closes with this connection."""
+    def collection(
+        self,
+        name: str | None,
+        *,
+        vectors: StoredAs | None = None,
+        model: Any = None,
+        language: str | None = None,
+    ) -> "ShardedConnection":
+        """The same arguments give the same connection, which closes only with this one."""
         self._caller.check_open()
-        own: dict[str, Any] = {"vectors": None, "model": None, "language": None} | options
-        wanted = replace(self._caller.options, collection=name, **own)
-        self._children.append(child := ShardedConnection(lambda: self._caller.transport, wanted))
-        return child
+        wanted = replace(
+            self._caller.options, collection=name, vectors=vectors, model=model, language=language
+        )
+        with self._opening:
+            for child in [own for own in self._children if own._caller.options == wanted]:
+                with suppress(ProgrammingError):  # it has been dropped
+                    child.count()
+                    return child
+                self._children.remove(child)
+                child._close(wait=False)
+            self._children.append(
+                child := ShardedConnection(lambda: self._caller.transport, wanted)
+            )
+            child._is_child = True
+            return child
 
     def collections(self) -> list[str]:
         return sorted(set().union(*self._on_all("collections")))
@@ -243,21 +263,29 @@ class ShardedConnection:
 
     def check(self, *, progress: Progress | None = None) -> None:
         self._on_all("check", progress=scalars.check_progress(progress))
+        check_alike(self._on_all("settings"))
 
     def backup(
         self, path: PathLike, *, overwrite: bool = False, progress: Progress | None = None
     ) -> None:
         """Each shard is copied into that folder on its own machine, as of its own moment."""
         given = folder_on_each_machine(path), scalars.check_flag("overwrite", overwrite)
-        self._on_all("backup", *given, progress=scalars.check_progress(progress))
+        report = scalars.check_progress(progress)
+        self._caller.check_open()
+        self._caller.transport.prepare_copy(*given)
+        self._on_all("backup", *given, progress=report)
 
     def close(self, wait: bool = True) -> None:
         """A shard that cannot answer is passed over."""
+        if not self._is_child:
+            self._close(wait)
+
+    def _close(self, wait: bool) -> None:
         if self._caller.closed:
             return
         try:
             for child in self._children:
-                child.close(wait)
+                child._close(wait)
             self._caller.attempt("close", self._caller.to_all(wait), silent)
         finally:
             self._caller.closed = True

@@ -13,7 +13,7 @@ _BATCH_VALUES = 1 << 23
 
 
 def _documents(source: Connection | ShardedConnection) -> Iterator[Document]:
-    """With their vectors. Those of shards take turns, so that all of them read at once."""
+    """Every document with its vectors. Shards are read a batch from each at a time."""
     if isinstance(source, Connection):
         yield from filter(None, (source.get(listed.id) for listed in source.scan()))
         return

@@ -25,4 +25,5 @@ class Options:
         check_wanted(self.collection, self.vectors, None, self.language)
         scalars.check_choice("maintenance", self.maintenance, get_args(MaintenanceMode))
         scalars.check_number("timeout", self.timeout, 0.001, float("inf"))
+        scalars.check_flag("readonly", self.readonly)
         scalars.check_flag("allow_partial", self.allow_partial)

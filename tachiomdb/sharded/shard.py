@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,39 +16,44 @@ from tachiomdb.engine.search import pipeline
 from tachiomdb.engine.search.keyword import Statistics
 from tachiomdb.engine.search.shares import Share, share_of
 from tachiomdb.engine.snapshot import Snapshot
-from tachiomdb.errors import BusyError, Error, IntegrityError, OperationalError, ProgrammingError
-from tachiomdb.sharded.calls import Call, Client
+from tachiomdb.engine.writer import Writer
+from tachiomdb.errors import Error, IntegrityError, OperationalError, ProgrammingError
+from tachiomdb.sharded.agreeing import Settings
+from tachiomdb.sharded.calls import Call, Client, TooLateError
 from tachiomdb.storage import liveness
-from tachiomdb.types import Document, Id, Match, ModelInfo, Stats, StoredAs, Where
+from tachiomdb.types import Document, Id, Match, Metadata, Progress, Where
 
-_WRITES = ("upsert_many", "update", "delete", "insert", "load")
-_LONG_WORK = ("maintain", "recluster", "check")
-_STORED_ERROR = 0.5  # of a vector's length: more than even a dropped copy leaves it off
-
-
-def _is_stored_as(stored: Document, given: Document) -> bool:
-    alike = stored[3:] == given[3:] and stored.vectors.shape == given.vectors.shape
-    return alike and distances(given.vectors, stored.vectors).mean() <= _STORED_ERROR
+_WRITES = ("insert", "upsert", "load", "update", "delete", "settle", "record", "drop")
+_LONG_WORK = ("maintain", "recluster", "check", "backup")
+_IDLE = 600.0  # seconds after which a client may have died. If it has not, it is connected again
+# How far a stored vector may be from the given one, as a share of its length.
+_STORED_ERROR, _ERROR_WITHOUT_COPY = 0.06, 0.5
 
 
 class Shard:
-    """Threads may serve calls at once. A call that it has no method for goes to the connection."""
+    """Threads may serve calls at once.
+
+    A call of `x` goes to the method `_x` or, if there is none, to the client's connection.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._connections: dict[str, Connection] = {}
-        self._writing = threading.Lock()
+        self._connections: dict[str, Connection] = {}  # these three are by the client's name
+        self._last_heard: dict[str, float] = {}
         self._progress: dict[str, tuple[str, int, int | None]] = {}
+        self._writing = threading.Lock()
 
     @property
     def is_unused(self) -> bool:
-        return not self._connections
+        return not self._last_heard
 
     def progress_of(self, client: Client) -> tuple[str, int, int | None] | None:
+        if client.name in self._last_heard:
+            self._last_heard[client.name] = time.monotonic()
         return self._progress.get(client.name)
 
     def serve(self, call: Call, deadline: float, is_repeat: bool) -> Any:
-        """The result, or the `Error`. The caller gives up at `deadline`, by `time.time`.
+        """The result, or the `Error`. The caller may give up at `deadline`, by `time.time`.
 
         `is_repeat` says that the call may have been served already, without an answer.
         """
@@ -55,100 +61,126 @@ class Shard:
         try:
             if method == "close":
                 return self._close(client, *arguments)
+            self._last_heard[client.name] = time.monotonic()
             if not os.path.isfile(self._path):
                 raise OperationalError(f"its file {self._path!r} is missing")
-            if method == "open":
-                return self._open(client, *arguments)
-            con = self._connections.get(client.name) or self._reopen(client)
-            if method in _WRITES:
-                return self._write(con, call, deadline, is_repeat)
-            if method in _LONG_WORK:
-                return self._with_progress(client, getattr(con, method), arguments)
-            own = getattr(self, f"_{method}", None)
-            return own(con, *arguments) if own else getattr(con, method)(*arguments)
+            if method == "insert":
+                arguments = arguments[0], arguments[1] or is_repeat
+            if method not in _WRITES:
+                return self._dispatch(client, method, arguments)
+            # One at a time, and none late: it could undo a newer write, which was acknowledged.
+            with self._writing:
+                if time.time() > deadline:
+                    raise TooLateError("the write could not begin in time, or the clocks disagree")
+                return self._dispatch(client, method, arguments)
         except Error as error:
             return error
 
-    # Clients
-
-    def _connect(self, client: Client, **options: Any) -> Connection:
-        settings: dict[str, Any] = dict(zip(client._fields[1:], client[1:], strict=True))
-        con = connect(self._path, **settings, **options)
-        if (first := self._connections.setdefault(client.name, con)) is not con:
-            con.close()
-        return first
-
-    def _open(
-        self,
-        client: Client,
-        vectors: StoredAs | None,
-        language: str | None,
-        model: ModelInfo | None,
-    ) -> tuple[Stats, ModelInfo | None]:
-        """Agree on the collection, which is made if need be. Returns its statistics and model."""
-        con = self._connect(client, vectors=vectors, language=language, model=model)
-        return con.stats(), con.model_info()
-
-    def _reopen(self, client: Client) -> Connection:
-        with connect(self._path, readonly=True, timeout=client.timeout) as con:
-            if client.collection not in (None, *con.collections()):
-                raise ProgrammingError("the collection was dropped")
-        return self._connect(client)
-
-    def _close(self, client: Client, wait: bool) -> None:
-        if (con := self._connections.get(client.name)) is not None:
-            con.close(wait)
-            self._connections.pop(client.name, None)
-
-    def _with_progress(self, client: Client, work: Any, arguments: tuple[Any, ...]) -> None:
+    def _dispatch(self, client: Client, method: str, arguments: tuple[Any, ...]) -> Any:
+        if method in ("settings", "record"):  # before the collection is known to exist
+            return getattr(self, f"_{method}")(client, *arguments)
+        con = self._connections.get(client.name) or self._connect(client)
+        work = (
+            partial(own, con)
+            if (own := getattr(self, f"_{method}", None))
+            else getattr(con, method)
+        )
+        if method not in _LONG_WORK:
+            return work(*arguments)
         try:
-            work(*arguments, progress=lambda *state: self._progress.update({client.name: state}))
+            return work(*arguments, progress=lambda *now: self._progress.update({client.name: now}))
         finally:
             self._progress.pop(client.name, None)
 
+    # Clients
+
+    def _settings(self, client: Client) -> Settings:
+        with connect(self._path, readonly=True, timeout=client.timeout) as root:
+            if client.collection not in (None, *root.collections()):
+                return Settings()
+            con = root.collection(client.collection)
+            head = con._collection.read(lambda snapshot: snapshot.head)
+            vectors = head.vectors if head.is_chosen else None
+            return Settings(vectors, head.language, head.dimension or None, con.model_info())
+
+    def _record(self, client: Client, settings: Settings) -> None:
+        """Make the collection if need be, and have it record these."""
+        vectors, language, _, model = settings
+        options: dict[str, Any] = {"vectors": vectors, "language": language, "model": model}
+        options |= {"maintenance": client.maintenance, "timeout": client.timeout}
+        self._keep(client, connect(self._path, collection=client.collection, **options))
+
+    def _connect(self, client: Client) -> Connection:
+        _, collection, readonly, maintenance, timeout = client
+        if collection is not None and self._settings(client).vectors is None:
+            raise ProgrammingError("the collection was dropped")
+        options: dict[str, Any] = {"readonly": readonly, "maintenance": maintenance}
+        return self._keep(
+            client, connect(self._path, collection=collection, timeout=timeout, **options)
+        )
+
+    def _keep(self, client: Client, con: Connection) -> Connection:
+        if (first := self._connections.setdefault(client.name, con)) is not con:
+            con.close()  # another of the client's threads was faster
+        return first
+
+    def _close(self, client: Client, wait: bool) -> None:
+        for name, heard in self._last_heard.copy().items():
+            if name == client.name or time.monotonic() > heard + _IDLE:
+                if (con := self._connections.pop(name, None)) is not None:
+                    con.close(wait)
+                self._last_heard.pop(name, None)
+
     # Writing
 
-    def _write(self, con: Connection, call: Call, deadline: float, is_repeat: bool) -> Any:
-        """One at a time, and none late: it could undo a newer write, which was acknowledged."""
-        _, method, arguments = call
-        with self._writing:
-            if time.time() > deadline:
-                raise BusyError("the write could not begin in time, or the clocks disagree")
-            if method == "insert":
-                documents, in_doubt = arguments
-                return con.insert_many(self._new(con, documents, in_doubt or is_repeat))
-            if method == "load":
-                return con.load(*arguments, index=False)
-            if method == "update":
-                return con.update(arguments[0], metadata=arguments[1])
-            if method == "delete":
-                return con.delete(arguments[0], where=arguments[1])
-            return con.upsert_many(*arguments)
+    def _settle(self, con: Connection, dimension: int) -> int:
+        """The collection's dimension, which becomes this one if it has none."""
 
-    def _new(self, con: Connection, documents: list[Document], in_doubt: bool) -> list[Document]:
-        """Without those that an earlier attempt has inserted, if there may have been one."""
-        if not in_doubt:
-            return documents
-        stored = ((con.get(given.id), given) for given in documents)
-        return [given for own, given in stored if own is None or not _is_stored_as(own, given)]
+        def settle(writer: Writer) -> int:
+            writer.head.dimension = writer.head.dimension or dimension
+            return writer.head.dimension
 
-    def _refuse_taken(self, con: Connection, ids: list[Id]) -> None:
+        return con._collection.write(settle)
+
+    def _refuse_taken(self, con: Connection, ids: Iterable[Id]) -> None:
         for document_id in filter(con.__contains__, ids):
             raise IntegrityError(f"document {document_id!r} exists already; upsert replaces it")
 
-    def _backup(self, con: Connection, folder: str, overwrite: bool) -> None:
-        folder = os.path.expanduser(folder)
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise OperationalError(f"cannot create {folder!r}: {error.strerror}") from error
-        con.backup(os.path.join(folder, os.path.basename(self._path)), overwrite=overwrite)
+    def _insert(self, con: Connection, documents: list[Document], in_doubt: bool) -> None:
+        """`in_doubt`, an earlier attempt may have inserted them, and they may be replaced."""
+        if not in_doubt:
+            return con.insert_many(documents)
+        most = _ERROR_WITHOUT_COPY if con.stats().vectors == "none" else _STORED_ERROR
 
-    def _drop(self, con: Connection, name: str) -> bool:
-        """Whether it was there. An earlier attempt may have dropped it from some shards."""
-        if found := name in con.collections():
+        def is_stored(given: Document) -> bool:
+            stored = con.get(given.id)
+            if stored is None or (stored.text, stored.metadata) != (given.text, given.metadata):
+                return False
+            alike = stored.vectors.shape == given.vectors.shape
+            return alike and distances(given.vectors, stored.vectors).mean() <= most
+
+        self._refuse_taken(con, (given.id for given in documents if not is_stored(given)))
+        con.upsert_many(documents)
+
+    def _upsert(self, con: Connection, documents: list[Document]) -> None:
+        con.upsert_many(documents)
+
+    def _load(self, con: Connection, documents: list[Document]) -> None:
+        con.load(documents, index=False)
+
+    def _update(self, con: Connection, id: Id, metadata: Metadata | None) -> None:
+        con.update(id, metadata=metadata)
+
+    def _delete(self, con: Connection, ids: list[Id] | None, where: Where | None) -> int:
+        return con.delete(ids, where=where)
+
+    def _drop(self, con: Connection, name: str) -> None:
+        if name in con.collections():  # an earlier attempt may have dropped it from some shards
             con.drop_collection(name)
-        return found
+
+    def _backup(self, con: Connection, folder: str, overwrite: bool, progress: Progress) -> None:
+        target = os.path.join(os.path.expanduser(folder), os.path.basename(self._path))
+        con.backup(target, overwrite=overwrite, progress=progress)
 
     # Reading
 

@@ -9,8 +9,8 @@ from tachiomdb.encoding import Encoding
 from tachiomdb.engine import limits
 from tachiomdb.engine.writer import check_dimension
 from tachiomdb.errors import DataError, IntegrityError, ShardError
-from tachiomdb.sharded.calls import Caller, raise_failures, succeeded
-from tachiomdb.types import Document, Id, Progress
+from tachiomdb.sharded.calls import Caller, raise_failures
+from tachiomdb.types import Document, Id, Progress, silent
 from tachiomdb.validation.documents import check_document
 
 _MOST_BATCH_BYTES = 256 << 20
@@ -22,19 +22,19 @@ class Writes:
         self._in_doubt: set[Id] = set()  # those of inserts that failed, and may be repeated
 
     def _send(self, method: str, documents: list[Document], *more: Any) -> None:
+        if documents and self._dimension is None:
+            # An empty shard would take any dimension, so the first shard settles it for all.
+            outcome = self._caller.attempt("settle", {0: (documents[0].vectors.shape[1],)}, silent)
+            raise_failures(outcome, committed=[])
+            self._dimension = outcome[0]
+        for document in documents[:1]:
+            check_dimension(document.id, document.vectors.shape[1], self._dimension or 0)
         routed = self._caller.route(documents, attrgetter("id"))
         self._caller.write(method, {shard: (own, *more) for shard, own in routed.items()})
-        self._dimension = documents[0].vectors.shape[1] if documents else self._dimension
 
     def _checked(self, documents: Iterable[Document]) -> Iterator[Document]:
-        """In plain types. A shard that is still empty would take any dimension."""
+        """The documents, encoded if need be, and made of NumPy arrays and plain types."""
         self._caller.check_writable()
-        if self._dimension is None:
-            each = self._caller.attempt("stats", self._caller.to_all())
-            self._dimension = next(
-                filter(None, (s.dimension for s in succeeded(each).values())), None
-            )
-            raise_failures({} if self._dimension else each, committed=[])
         dimension = self._dimension or 0
         for document in self._encoding.documents(documents):
             record, vectors, token_ids = check_document(document)
@@ -45,7 +45,7 @@ class Writes:
             yield Document(record.id, vectors.copy(), token_ids, record.text, record.metadata)
 
     def upsert(self, documents: Iterable[Document]) -> None:
-        self._send("upsert_many", list(self._checked(documents)))
+        self._send("upsert", list(self._checked(documents)))
 
     def insert(self, documents: Iterable[Document]) -> None:
         checked, ids = list(self._checked(documents)), set[Id]()
@@ -54,7 +54,8 @@ class Writes:
                 raise IntegrityError(f"document {document.id!r} is given twice")
             ids.add(document.id)
         routed, in_doubt = self._caller.route(ids, lambda own: own), ids <= self._in_doubt
-        if len(routed) > 1 and not in_doubt:  # so that a taken id changes no shard
+        # First, so that a taken id changes no shard, and is not mistaken for an earlier attempt's.
+        if not in_doubt:
             asked = {shard: (own,) for shard, own in routed.items()}
             raise_failures(self._caller.attempt("refuse_taken", asked), committed=[])
         try:

@@ -23,7 +23,7 @@ _FOLDER, _SHARDS, _BATCH = "~/kills", 4, 8
 
 
 def document(number: int, version: int) -> Document:
-    vectors = np.random.default_rng(number).standard_normal((40, 32))
+    vectors = np.random.default_rng(number).standard_normal((200, 32))
     return Document(number, vectors, text=f"all n{number}", metadata={"version": version})
 
 

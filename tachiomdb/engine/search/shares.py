@@ -17,6 +17,7 @@ from tachiomdb.engine.search.pipeline import Query, Request, keywords_of
 from tachiomdb.engine.search.scoring import Scorer, Stopwatch
 from tachiomdb.engine.search.semantic import SemanticRanker
 from tachiomdb.engine.snapshot import Snapshot
+from tachiomdb.errors import DatabaseError
 from tachiomdb.storage import records
 from tachiomdb.types import Hit
 
@@ -26,6 +27,7 @@ Place = tuple[int, int]  # a file's number, and a row of it
 
 
 class KeywordShare(NamedTuple):
+    signature: str  # of the analyser that read the query
     statistics: Statistics  # the file's own
     times: list[int]  # how often the query has each term
     weight: float  # of BM25 in a hybrid score
@@ -74,7 +76,14 @@ def share_of(
             scorer.close()
         weight = fusion.weight_of(request.keyword_weight, typed, query.unread)
         counts = ranker.counts(np.array(rows, np.int64), matching).tolist()
-        own = KeywordShare(ranker.statistics, list(typed.counts.values()), weight, counts, cutoff)
+        own = KeywordShare(
+            snapshot.words().analyser.signature,
+            ranker.statistics,
+            list(typed.counts.values()),
+            weight,
+            counts,
+            cutoff,
+        )
     elif query.vectors is not None:
         semantic = SemanticRanker(Scorer(snapshot, query.vectors, watch), request.method)
         best = semantic.best(allowed, k)
@@ -92,9 +101,11 @@ class Merger:
         self._scales: fusion.Scales | None = None
 
     def learn_statistics(self, shares: Mapping[int, Share]) -> None:
-        own = [share.keywords.statistics for share in shares.values() if share.keywords]
-        if own and self.statistics is None:
-            self.statistics = Statistics.of_all(own)
+        each = [share.keywords for share in shares.values() if share.keywords]
+        if len(signatures := {own.signature for own in each}) > 1:
+            raise DatabaseError(f"the shards differ in language or stemmer: {sorted(signatures)}")
+        if each and self.statistics is None:
+            self.statistics = Statistics.of_all([own.statistics for own in each])
             self.statistics.check_has_text()
 
     def _scores(self, maxsims: list[float], bm25s: np.ndarray, weight: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 import ray
@@ -10,13 +11,14 @@ from ray.exceptions import RayError, RayTaskError
 
 from tachiomdb import OperationalError
 from tachiomdb.integrations.ray import folders
-from tachiomdb.sharded import Call, Shard
-from tachiomdb.types import Progress
+from tachiomdb.integrations.ray.folders import Survey
+from tachiomdb.sharded import STARTING, Call, Patience, Shard, TooLateError
 
 _NAMESPACE = "tachiomdb"
-_LOOK = 0.2  # seconds between looks at calls that take long
+_POLL = 0.2  # seconds between checks on calls that take long
 _SURVEY = 3.0  # seconds to wait for a node that may have died unnoticed
-_WAITING = object()
+_STILL_ABSENT = 5.0  # seconds for which a shard that was not found is taken to be away
+_WAITING = object()  # in place of an outcome
 
 
 # It takes no CPU of Ray's, so that tasks which write to it cannot keep it from being scheduled.
@@ -34,14 +36,20 @@ class ShardActor:
         return self._shard.progress_of(client)
 
 
-def _name(folder: str, shard: int, shards: int, node: str) -> str:
-    return f"shard {shard} of {shards} in {folder} on {node}"
+def _name(found: Survey, shard: int, shards: int, node: str) -> str:
+    return f"shard {shard} of {shards} in {found.contents[node].real_path} on {node}"
 
 
-def stop_actor(folder: str, shard: int, shards: int, node: str) -> None:
+def stop_actor(found: Survey, shard: int, shards: int, node: str) -> None:
     """Its clients start another at their next call."""
     with suppress(ValueError):  # there is none
-        ray.kill(ray.get_actor(_name(folder, shard, shards, node), _NAMESPACE))
+        ray.kill(ray.get_actor(_name(found, shard, shards, node), _NAMESPACE))
+
+
+def _attachment() -> str:
+    """It differs after each `ray.init`."""
+    folders.check_attached()
+    return ray.get_runtime_context().get_worker_id()
 
 
 def _is_done(task: Any) -> bool:
@@ -49,11 +57,11 @@ def _is_done(task: Any) -> bool:
 
 
 class _Attempts:
-    """At one call of one shard."""
+    """Getting one call through to one shard, however often it has to be sent."""
 
-    def __init__(self, shard: int, call: Call, timeout: float, progress: Progress | None) -> None:
-        self.call, self._shard, self._timeout, self._progress = call, shard, timeout, progress
-        self._deadline, self._sent = time.monotonic() + timeout, False
+    def __init__(self, shard: int, call: Call, patience: Patience) -> None:
+        self.call, self._shard, (self._timeout, self._progress, _) = call, shard, patience
+        self._deadline, self._sent = time.monotonic() + self._timeout, False
         self.actor: Any = None
         self.task: Any = None
         self._pulse: Any = None
@@ -65,7 +73,7 @@ class _Attempts:
         self.task = actor.serve.remote(self.call, time.time() + self.seconds_left(), self._sent)
         self.actor, self._sent, self._pulse = actor, True, None
 
-    def look(self) -> Any:
+    def check(self) -> Any:
         """The outcome, or `_WAITING`. It raises a `RayError` if the actor is gone."""
         if _is_done(self.task):
             try:
@@ -89,74 +97,88 @@ class Actors:
     file is looked for again.
     """
 
-    def __init__(self, folder: str, shards: int, found: Mapping[str, Any]) -> None:
-        """`found` is a survey of the folder."""
-        self._folder, self.shards = folder, shards
+    def __init__(self, found: Survey, shards: int) -> None:
+        self._folder, self.shards = found.folder, shards
         self._actors: dict[int, Any] = {}
+        self._missed: dict[int, float] = {}  # when each shard was last looked for in vain
+        self._attachment = _attachment()
         self._adopt(found, range(shards))
 
-    def _adopt(self, found: Mapping[str, Any], shards: Iterable[int]) -> None:
+    def _adopt(self, found: Survey, shards: Iterable[int]) -> None:
         for shard in shards:
-            if (node := folders.holder_of(shard, found)) is not None:
-                self._actors[shard] = ShardActor.options(  # type: ignore[attr-defined]
-                    name=_name(self._folder, shard, self.shards, node),
-                    namespace=_NAMESPACE,
-                    get_if_exists=True,
-                    lifetime="detached",
-                    scheduling_strategy=folders.pinned_to(node),
-                ).remote(self._folder, shard, self.shards)
+            if (node := found.holder_of(shard)) is None:
+                self._missed[shard] = time.monotonic()
+                continue
+            self._missed.pop(shard, None)
+            self._actors[shard] = ShardActor.options(  # type: ignore[attr-defined]
+                name=_name(found, shard, self.shards, node),
+                namespace=_NAMESPACE,
+                get_if_exists=True,
+                lifetime="detached",
+                scheduling_strategy=folders.pinned_to(node),
+            ).remote(self._folder, shard, self.shards)
 
-    def _drop(self, shard: int, actor: Any) -> None:
-        if self._actors.get(shard) is actor:
-            self._actors.pop(shard, None)
-
-    def _outcome(self, shard: int, attempts: _Attempts, timeout: float) -> Any:
-        """Or `_WAITING`."""
+    def _outcome(self, shard: int, attempts: _Attempts, patience: Patience) -> Any:
+        """The call's result, its error, or `_WAITING`."""
         try:
-            if attempts.task is not None and (outcome := attempts.look()) is not _WAITING:
-                return outcome
+            if attempts.task is not None and (outcome := attempts.check()) is not _WAITING:
+                if not isinstance(outcome, TooLateError) or not attempts.seconds_left():
+                    return outcome
+                attempts.task = None
         except RayError:
-            self._drop(shard, attempts.actor)
+            if self._actors.get(shard) is attempts.actor:
+                self._actors.pop(shard, None)
             attempts.task = None
+        absence = folders.absence(self._folder, shard, self.shards)
+        is_absent = time.monotonic() < self._missed.get(shard, -inf) + _STILL_ABSENT
+        if is_absent and patience.skips_absent:
+            return OperationalError(absence)
         # A new actor would have nothing to close.
         if attempts.seconds_left() and (attempts.task or attempts.call.method != "close"):
             return _WAITING
-        cause = f"no answer in {timeout:g} s"
-        if shard not in self._actors:
-            cause += f": its actor is gone, or {folders.absence(self._folder, shard, self.shards)}"
-        return OperationalError(cause)
+        return OperationalError(f"no answer in {patience.timeout:g} s" + f": {absence}" * is_absent)
 
-    def _run(self, waiting: dict[int, _Attempts], timeout: float) -> dict[int, Any]:
+    def _run(self, waiting: dict[int, _Attempts], patience: Patience) -> dict[int, Any]:
         outcomes: dict[int, Any] = {}
+        pause = min(_POLL, patience.timeout / 4)
         while True:
             for shard, attempts in waiting.items():
                 if attempts.task is None and (actor := self._actors.get(shard)):
                     attempts.send(actor)
-            tasks = [attempts.task for attempts in waiting.values() if attempts.task]
-            with suppress(RayError):  # each is then looked at by itself
-                results = ray.get(tasks, timeout=min(_LOOK, timeout / 4))
-                if len(results) == len(waiting):
+            with suppress(RayError):  # each is then checked by itself
+                results = ray.get([own.task for own in waiting.values() if own.task], timeout=pause)
+                if len(results) == len(waiting) and TooLateError not in map(type, results):
                     return outcomes | dict(zip(waiting, results, strict=True))
             for shard in list(waiting):
-                if (outcome := self._outcome(shard, waiting[shard], timeout)) is not _WAITING:
+                if (outcome := self._outcome(shard, waiting[shard], patience)) is not _WAITING:
                     outcomes[shard] = outcome
                     del waiting[shard]
             if not waiting:
                 return outcomes
+            if any(attempts.task is None for attempts in waiting.values()):
+                time.sleep(pause)
             if lost := waiting.keys() - self._actors.keys():
-                time.sleep(min(_LOOK, timeout / 4))
                 left = min(attempts.seconds_left() for attempts in waiting.values())
                 self._adopt(folders.survey(self._folder, min(left, _SURVEY)), lost)
 
-    def run(
-        self, calls: Mapping[int, Call], timeout: float, progress: Progress | None
-    ) -> dict[int, Any]:
-        waiting = {
-            shard: _Attempts(shard, call, timeout, progress) for shard, call in calls.items()
-        }
-        outcomes = self._run(waiting, timeout)
-        for shard, call in calls.items():
-            was_last_client = call.method == "close" and outcomes[shard] is True
+    def run(self, calls: Mapping[int, Call], patience: Patience) -> dict[int, Any]:
+        closing = [shard for shard, call in calls.items() if call.method == "close"]
+        if closing and not ray.is_initialized():
+            return {}
+        if (attachment := _attachment()) != self._attachment:  # Ray was shut down in between
+            self._actors, self._attachment = {}, attachment
+        waiting = {shard: _Attempts(shard, call, patience) for shard, call in calls.items()}
+        outcomes = self._run(waiting, patience)
+        for shard in closing:
+            was_last_client = outcomes[shard] is True
             if was_last_client and (actor := self._actors.pop(shard, None)):
                 ray.kill(actor)
         return outcomes
+
+    def prepare_copy(self, folder: str, overwrite: bool) -> None:
+        (found := folders.survey(folder, STARTING)).check_complete()
+        if found.shards() not in (None, self.shards):
+            raise OperationalError(f"{folder!r} has {found.shards()} shards of another database")
+        if not overwrite and any(own.files for own in found.contents.values()):
+            raise OperationalError(f"{folder!r} has shards already: overwrite replaces them")
+        folders.mark(folder, self.shards)

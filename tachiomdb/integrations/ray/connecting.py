@@ -1,8 +1,10 @@
 """Opening, making, resharding and compacting a folder of shards."""
 
+import atexit
 import os
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,50 +13,44 @@ import tachiomdb
 from tachiomdb import Compaction, DataError, OperationalError, ProgrammingError, ShardError
 from tachiomdb.integrations.ray import folders
 from tachiomdb.integrations.ray.actors import Actors, stop_actor
-from tachiomdb.sharded import Options, ShardedConnection, copy_collections, folder_on_each_machine
+from tachiomdb.sharded import (
+    STARTING,
+    Options,
+    ShardedConnection,
+    copy_collections,
+    folder_on_each_machine,
+)
 from tachiomdb.types import Progress, silent
 
 PathLike = str | os.PathLike[str]
 
 MAX_SHARDS = 4096
 _TRIES = 25
-_STARTING = 60.0  # seconds for Ray to start a worker on a busy node, however short the timeout
-
-
-def _count_in(folder: str, found: Mapping[str, Any]) -> int | None:
-    counts = {count for contents in found.values() if contents for count in contents.counts}
-    if len(counts) > 1:
-        raise OperationalError(f"{folder!r} mixes sets of {sorted(counts)} shards")
-    return next(iter(counts), None)
-
-
-def _absent(folder: str, shards: int, found: Mapping[str, Any]) -> dict[int, str]:
-    lost = (shard for shard in range(shards) if folders.holder_of(shard, found) is None)
-    return {shard: folders.absence(folder, shard, shards) for shard in lost}
 
 
 def _reach(folder: str, shards: int | None, labels: Mapping[str, str], options: Options) -> Actors:
-    survey = partial(folders.survey, folder, _STARTING)
-    if _count_in(folder, found := survey()) is None:
+    survey = partial(folders.survey, folder, max(options.timeout, STARTING))
+    if (found := survey()).shards() is None:
+        found.check_complete()
         if shards is None or options.readonly:
-            raise OperationalError(
-                f"no live node has shards in {folder!r}: to make them, pass shards="
-            )
-        if None in found.values():
-            raise OperationalError(
-                f"a node did not say if it has shards in {folder!r}: does it have tachiomdb?"
-            )
-        folders.create(
-            folder, shards, labels, {"collection": options.collection, "vectors": options.vectors}
-        )
+            hint = "" if options.readonly else ": to make them, pass shards="
+            raise OperationalError(f"no live node has shards in {folder!r}{hint}")
+        made = {"collection": options.collection, "vectors": options.vectors}
+        folders.create(folder, shards, labels, made)
         found = survey()
-    elif shards and _absent(folder, shards, found) and _count_in(folder, found) == shards:
-        found = survey()  # another client may be making them just now
-    if (count := _count_in(folder, found)) is None or shards not in (None, count):
+    elif found.shards() == shards and found.absent(shards or 0):
+        time.sleep(1)  # another client may be making them just now
+        found = survey()
+    if (count := found.shards()) is None or shards not in (None, count):
         raise ProgrammingError(f"{folder!r} has {count} shards, not {shards}: reshard changes that")
-    if (absent := _absent(folder, count, found)) and not options.allow_partial:
+    if (absent := found.absent(count)) and not options.allow_partial:
         raise ShardError(absent)
-    return Actors(folder, count, found)
+    return Actors(found, count)
+
+
+def _close_at_exit(reference: Callable[[], ShardedConnection | None]) -> None:
+    if (con := reference()) is not None:
+        con.close(wait=False)
 
 
 def connect_shards(
@@ -71,11 +67,13 @@ def connect_shards(
     """
     if shards is not None and (type(shards) is not int or not 1 <= shards <= MAX_SHARDS):
         raise DataError(f"shards must be an integer from 1 to {MAX_SHARDS}, not {shards!r}")
+    if not isinstance(labels := {} if node_labels is None else node_labels, Mapping):
+        raise DataError(f"node_labels must be a mapping, not {node_labels!r}")
     name, checked = folder_on_each_machine(folder), Options(**options)
-    folders.live_nodes()  # before a model is loaded in vain
-    return ShardedConnection(
-        partial(_reach, name, shards, dict(node_labels or {}), checked), checked
-    )
+    folders.check_attached()  # before a model is loaded in vain
+    con = ShardedConnection(partial(_reach, name, shards, dict(labels), checked), checked)
+    atexit.register(_close_at_exit, weakref.ref(con))
+    return con
 
 
 def reshard(
@@ -91,11 +89,13 @@ def reshard(
     """Copy a file, or a folder of shards, into new shards; return how many documents."""
     if folder_on_each_machine(source) == folder_on_each_machine(folder):
         raise DataError("resharding needs a new folder")
+    if not isinstance(resume, bool) or not callable(report := progress or silent):
+        raise DataError("resume must be True or False, and progress a function")
     is_file = os.path.isfile(path := os.path.expanduser(source))
     opened = partial(tachiomdb.connect, path) if is_file else partial(connect_shards, source)
     target = partial(connect_shards, folder, shards, node_labels=node_labels, timeout=timeout)
     with opened(readonly=True, timeout=timeout) as con:
-        return copy_collections(con, target, resume, progress or silent)
+        return copy_collections(con, target, resume, report)
 
 
 def _compact(folder: str, shard: int, shards: int, options: dict[str, Any]) -> Compaction:
@@ -111,13 +111,13 @@ def compact_shards(folder: PathLike, **options: Any) -> list[Compaction]:
     """Compact each shard in place, with the options of `compact`. It is away meanwhile."""
     if not options.keys().isdisjoint(("output", "progress")):
         raise DataError("shards are compacted in place, without output or progress")
-    found = folders.survey(name := folder_on_each_machine(folder), _STARTING)
-    if (count := _count_in(name, found)) is None:
+    found = folders.survey(name := folder_on_each_machine(folder), STARTING)
+    if (count := found.shards()) is None:
         raise OperationalError(f"no live node has shards in {name!r}")
-    if absent := _absent(name, count, found):
+    if absent := found.absent(count):
         raise ShardError(absent)
     done = []
     for shard in range(count):  # in turn, since each takes its node's cores, and room for a copy
-        stop_actor(name, shard, count, node := str(folders.holder_of(shard, found)))
+        stop_actor(found, shard, count, node := str(found.holder_of(shard)))
         done.append(folders.result_of(folders.run_on(node, _compact, name, shard, count, options)))
     return done
