@@ -6,7 +6,7 @@ from tachiomdb.engine.search.filters import All, Filter
 from tachiomdb.engine.search.grouping import Found, best_of_groups
 from tachiomdb.engine.search.pipeline import Batch, Request
 from tachiomdb.engine.search.selection import Scope
-from tachiomdb.engine.search.shares import Merger, Place, Share
+from tachiomdb.engine.search.shares import Merger, Place, Share, unpack_shares
 from tachiomdb.sharded.calls import Caller
 from tachiomdb.types import Hit, Progress
 
@@ -45,7 +45,8 @@ class Search:
             shard: (batch, request, statistics, [row for own, row in seen if own == shard])
             for shard in self._answering
         }
-        answers = self._caller.read_some("search", arguments, self._progress)
+        packed = self._caller.read_some("search", arguments, self._progress)
+        answers = {shard: unpack_shares(own) for shard, own in packed.items()}
         self._answering = sorted(answers)
         return {
             number: {shard: shares[at] for shard, shares in answers.items()}

@@ -21,6 +21,7 @@ from tachiomdb.errors import Error, IntegrityError, OperationalError, Programmin
 from tachiomdb.sharded.agreeing import Settings
 from tachiomdb.sharded.calls import Call, Client, TooLateError
 from tachiomdb.storage import liveness
+from tachiomdb.storage.packing import pack
 from tachiomdb.types import Document, Id, Match, Metadata, Progress, Where
 
 _WRITES = ("insert", "upsert", "load", "update", "delete", "settle", "record", "drop")
@@ -205,14 +206,14 @@ class Shard:
         request: pipeline.Request,
         statistics: Sequence[Statistics | None],
         seen_rows: Sequence[int],
-    ) -> list[Share]:
-        """Each query's share, by its statistics if it has any, and without some rows."""
+    ) -> bytes:
+        """Each query's share, packed: by its statistics if it has any, and without some rows."""
 
         def answer(snapshot: Snapshot, number: int, allowed: np.ndarray) -> Share:
             if seen_rows:
                 allowed = allowed & ~liveness.bitmap_of(np.array(seen_rows), allowed)
             return share_of(snapshot, batch.queries[number], allowed, request, statistics[number])
 
-        return con._collection.read(
-            lambda s: pipeline.for_each_query(s, answer, batch, request.mode)
+        return pack(
+            con._collection.read(lambda s: pipeline.for_each_query(s, answer, batch, request.mode))
         )

@@ -22,14 +22,21 @@ _WAITING = object()  # in place of an outcome
 
 
 # It takes no CPU of Ray's, so that tasks which write to it cannot keep it from being scheduled.
-@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=64, concurrency_groups={"pulse": 1})
+@ray.remote(
+    num_cpus=0,
+    enable_task_events=False,
+    max_restarts=-1,
+    max_concurrency=64,
+    concurrency_groups={"pulse": 1},
+)
 class ShardActor:
     def __init__(self, folder: str, shard: int, shards: int) -> None:
         self._shard = Shard(folders.path_of(folder, shard, shards))
 
-    def serve(self, call: Call, deadline: float, is_repeat: bool) -> Any:
-        result = self._shard.serve(call, deadline, is_repeat)
-        return self._shard.is_unused if call.method == "close" else result
+    def serve(self, request: tuple[Call, float, bool]) -> Any:
+        """The arguments of `Shard.serve` come as one, since Ray takes time for each."""
+        result = self._shard.serve(*request)
+        return self._shard.is_unused if request[0].method == "close" else result
 
     @ray.method(concurrency_group="pulse")
     def pulse(self, client: Any) -> Any:
@@ -70,7 +77,7 @@ class _Attempts:
         return max(self._deadline - time.monotonic(), 0)
 
     def send(self, actor: Any) -> None:
-        self.task = actor.serve.remote(self.call, time.time() + self.seconds_left(), self._sent)
+        self.task = actor.serve.remote((self.call, time.time() + self.seconds_left(), self._sent))
         self.actor, self._sent, self._pulse = actor, True, None
 
     def check(self) -> Any:
