@@ -197,6 +197,7 @@ def test_results_are_partial_only_on_request(direct, shards):
                 shards.search(ONE, mode=mode, keywords=keywords)
             cursor = lenient.search(ONE, 30, mode=mode, keywords=keywords)
             assert {hit.id for hit in cursor} == {key for key in range(30) if shard_of(key, 3) < 2}
+            assert [stage.name for stage in cursor.stages] == ["shard 0", "shard 1"]
             assert cursor.missing_shards == lenient.search_many([ONE]).missing_shards == [2]
         with pytest.raises(ShardError):
             len(lenient)

@@ -57,6 +57,7 @@ class ShardedCursor(Cursor):
     def _find(self, query: Query, scope: Scope, request: Request) -> list[Hit]:
         search = Search(self._caller, Batch([query], scope, [Scope()], 1), request, None)
         (hits,), self.missing_shards = search.run(), search.missing_shards
+        self._laps = search.laps
         return hits
 
     def _documents(self, where: Where | None, ids: Any) -> Iterator[Document]:

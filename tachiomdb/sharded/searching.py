@@ -20,13 +20,14 @@ class Search:
         self, caller: Caller, batch: Batch, request: Request, progress: Progress | None
     ) -> None:
         # Each shard has to find only its part of the hits, and those are its very best.
-        share = max(len(caller.shards) ** -0.5, _LEAST_EFFORT)
+        share = max(1 / len(caller.shards), _LEAST_EFFORT)
         request = request._replace(
             method=request.method._replace(effort=share * request.method.effort)
         )
         self._caller, self._batch, self._request, self._progress = caller, batch, request, progress
         self._mergers = [Merger(query, request) for query in batch.queries]
         self._answering = list(caller.shards)
+        self.laps: list[tuple[str, float, int]] = []  # as a `Stopwatch` has them
 
     @property
     def missing_shards(self) -> list[int]:
@@ -46,7 +47,9 @@ class Search:
             for shard in self._answering
         }
         packed = self._caller.read_some("search", arguments, self._progress)
-        answers = {shard: unpack_shares(own) for shard, own in packed.items()}
+        answers = {shard: unpack_shares(own) for shard, (own, _) in packed.items()}
+        for shard, (_, seconds) in packed.items():
+            self.laps.append((f"shard {shard}", seconds, sum(len(s.rows) for s in answers[shard])))
         self._answering = sorted(answers)
         return {
             number: {shard: shares[at] for shard, shares in answers.items()}

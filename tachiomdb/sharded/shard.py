@@ -206,14 +206,16 @@ class Shard:
         request: pipeline.Request,
         statistics: Sequence[Statistics | None],
         seen_rows: Sequence[int],
-    ) -> bytes:
-        """Each query's share, packed: by its statistics if it has any, and without some rows."""
+    ) -> list[Any]:
+        """The queries' shares, packed, and the seconds taken. `seen_rows` are left out."""
 
         def answer(snapshot: Snapshot, number: int, allowed: np.ndarray) -> Share:
             if seen_rows:
                 allowed = allowed & ~liveness.bitmap_of(np.array(seen_rows), allowed)
             return share_of(snapshot, batch.queries[number], allowed, request, statistics[number])
 
-        return pack(
-            con._collection.read(lambda s: pipeline.for_each_query(s, answer, batch, request.mode))
+        began = time.perf_counter()
+        shares = con._collection.read(
+            lambda s: pipeline.for_each_query(s, answer, batch, request.mode)
         )
+        return [pack(shares), time.perf_counter() - began]

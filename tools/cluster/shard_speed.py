@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -67,12 +67,17 @@ class Trial:
         pairs = zip(self._work.truth, self._many(con), strict=True)
         return float(np.mean([np.isin(true[:K], [h.id for h in hits]) for true, hits in pairs]))
 
-    def _one(self, con: Any, mode: str) -> Callable[[int], Any]:
-        queries, keywords = self._work.queries, self._keywords
-        if mode == "keyword":
-            return lambda number: con.search(keywords[number], mode=mode).fetchall()
-        each = keywords if mode == "hybrid" else [None] * len(queries)
-        return lambda n: con.search(queries[n], mode=mode, keywords=each[n]).fetchall()
+    def _one(self, con: Any, mode: str, slowest: list[float]) -> Callable[[int], Any]:
+        """It notes the seconds of each search's slowest shard."""
+
+        def search(number: int) -> Any:
+            query = None if mode == "keyword" else self._work.queries[number]
+            keywords = None if mode == "semantic" else self._keywords[number]
+            cursor = con.search(query, mode=mode, keywords=keywords)
+            slowest.append(max(stage.seconds for stage in cursor.stages))
+            return cursor.fetchall()
+
+        return search
 
     def compare_exact(self, shards: int) -> None:
         given = [d._replace(metadata={"group": d.id % 50}) for d in self.documents]
@@ -103,27 +108,24 @@ class Trial:
                 f"recall {self._recall(one):.4f}, on {shards} shards {self._recall(many):.4f}"
             )
 
-    def _time_searches(self, con: Any, folder: Path) -> None:
+    def _time_searches(self, con: Any) -> None:
+        """A bare round trip takes a query's vectors to as many actors, which return nothing."""
         echoes = [Echo.remote() for _ in range(con.shards)]  # type: ignore[attr-defined]
         queries = self._work.queries
-        with ExitStack() as stack:
-            files = [
-                stack.enter_context(tachiomdb.connect(p, readonly=True))
-                for p in folder.glob("*.tdb")
-            ]
-            for mode in MODES:
-                searches = {f"file {n}": self._one(own, mode) for n, own in enumerate(files)}
-                searches["shards"] = self._one(con, mode)
-                searches["bare"] = lambda n: ray.get([e.answer.remote(queries[n]) for e in echoes])
-                taken = milliseconds_each(searches, len(queries), self._rounds)
-                whole, bare = taken.pop("shards"), taken.pop("bare")
-                click.echo(
-                    f"  {mode:9}{whole:.3f} ms, slowest shard {max(taken.values()):.3f}, bare "
-                    f"{bare:.3f}: {(whole - max(taken.values())) / bare:.2f} round trips on top"
-                )
+        for mode in MODES:
+            searches = {"shards": self._one(con, mode, slowest := list[float]())}
+            searches["bare"] = lambda n: ray.get(
+                [echo.answer.remote(queries[n]) for echo in echoes]
+            )
+            whole, bare = milliseconds_each(searches, len(queries), self._rounds).values()
+            shard = 1e3 * np.median(np.reshape(slowest, (-1, len(queries))).mean(axis=1)[1:])
+            click.echo(
+                f"  {mode:9}{whole:.3f} ms, slowest shard {shard:.3f}, bare {bare:.3f}: "
+                f"{(whole - shard) / bare:.2f} round trips on top"
+            )
 
     def scale(self, shards: int) -> None:
-        with connect_shards(folder := self._scratch / f"on-{shards}", shards) as con:
+        with connect_shards(self._scratch / f"on-{shards}", shards) as con:
             with on_cores(shards):
                 began = time.perf_counter()
                 con.load(self.documents)
@@ -134,8 +136,11 @@ class Trial:
                     click.echo(
                         f"  {mode:9}search_many {len(self._keywords) / seconds:.0f} a second"
                     )
+                few = self._work.queries[:6]
+                seconds = timeit(lambda: con.search_many(few, exact=True, threads=1), number=1)
+                click.echo(f"  exact    search_many {len(few) / seconds:.1f} a second")
             click.echo(f"  recall {self._recall(con):.4f}")
-            self._time_searches(con, folder)
+            self._time_searches(con)
 
 
 @click.command(help=__doc__)
