@@ -24,6 +24,7 @@ _WORDS = np.random.default_rng(0).standard_normal((300, _WIDTH), np.float32)
 _SIZES = {
     "TRAIN_TOKENS": 1000,
     "SEAL_TOKENS": 200,
+    "SEAL_CHARACTERS": 1000,
     "EXACT_TOKENS": 0,
     "SCAN_VALUES": 0,
     "CANDIDATE_SHARE": 1000,
