@@ -6,8 +6,9 @@ from tachiomdb.engine.search.filters import All, Filter
 from tachiomdb.engine.search.grouping import Found, best_of_groups
 from tachiomdb.engine.search.pipeline import Batch, Request
 from tachiomdb.engine.search.selection import Scope
-from tachiomdb.engine.search.shares import Merger, Place, Share, unpack_shares
+from tachiomdb.engine.search.shares import Merger, Place, Share
 from tachiomdb.sharded.calls import Caller
+from tachiomdb.sharded.messages import Question, unpack_shares
 from tachiomdb.types import Hit, Progress
 
 _LEAST_EFFORT = 0.4  # of what was asked for
@@ -40,12 +41,11 @@ class Search:
         queries = [self._mergers[number].query for number in scopes]
         if request.mode == "keyword":
             queries = [query._replace(vectors=None) for query in queries]
-        batch = self._batch._replace(queries=queries, own=list(scopes.values()))
         statistics = [self._mergers[number].statistics for number in scopes]
-        arguments = {
-            shard: (batch, request, statistics, [row for own, row in seen if own == shard])
-            for shard in self._answering
-        }
+        question = Question(queries, statistics, request, self._batch.threads, seen).packed()
+        limits = [self._batch.shared, *scopes.values()]
+        given = None if limits.count(Scope()) == len(limits) else limits
+        arguments = {shard: (question, given, shard) for shard in self._answering}
         packed = self._caller.read_some("search", arguments, self._progress)
         answers = {shard: unpack_shares(own) for shard, (own, _) in packed.items()}
         for shard, (_, seconds) in packed.items():

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,14 @@ from tachiomdb.connecting import connect
 from tachiomdb.connection import Connection
 from tachiomdb.encoders.sketches import distances
 from tachiomdb.engine.search import pipeline
-from tachiomdb.engine.search.keyword import Statistics
+from tachiomdb.engine.search.selection import Scope
 from tachiomdb.engine.search.shares import Share, share_of
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.engine.writer import Writer
 from tachiomdb.errors import Error, IntegrityError, OperationalError, ProgrammingError
 from tachiomdb.sharded.agreeing import Settings
 from tachiomdb.sharded.calls import Call, Client, TooLateError
+from tachiomdb.sharded.messages import Question
 from tachiomdb.storage import liveness
 from tachiomdb.storage.packing import pack
 from tachiomdb.types import Document, Id, Match, Metadata, Progress, Where
@@ -200,21 +201,27 @@ class Shard:
         return con._collection.read(lambda snapshot: pipeline.explain(snapshot, vectors, id))
 
     def _search(
-        self,
-        con: Connection,
-        batch: pipeline.Batch,
-        request: pipeline.Request,
-        statistics: Sequence[Statistics | None],
-        seen_rows: Sequence[int],
+        self, con: Connection, packed: bytes, scopes: list[Scope] | None, shard: int
     ) -> list[Any]:
-        """The queries' shares, packed, and the seconds taken. `seen_rows` are left out."""
+        """The packed shares of a `Question`, and the seconds taken.
+
+        The first of any scopes is for all of its queries, and the others are for one each.
+        """
+        began, (queries, statistics, request, threads, seen) = (
+            time.perf_counter(),
+            Question.unpacked(packed),
+        )
+        shared, *own = scopes or [Scope()] * (len(queries) + 1)
+        batch, seen_rows = (
+            pipeline.Batch(queries, shared, own, threads),
+            [row for at, row in seen if at == shard],
+        )
 
         def answer(snapshot: Snapshot, number: int, allowed: np.ndarray) -> Share:
             if seen_rows:
                 allowed = allowed & ~liveness.bitmap_of(np.array(seen_rows), allowed)
-            return share_of(snapshot, batch.queries[number], allowed, request, statistics[number])
+            return share_of(snapshot, queries[number], allowed, request, statistics[number])
 
-        began = time.perf_counter()
         shares = con._collection.read(
             lambda s: pipeline.for_each_query(s, answer, batch, request.mode)
         )

@@ -19,7 +19,6 @@ from tachiomdb.engine.search.semantic import SemanticRanker
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DatabaseError
 from tachiomdb.storage import records
-from tachiomdb.storage.packing import unpack
 from tachiomdb.types import Hit
 
 _ROUNDING = 1e-6  # more than rounding moves a BM25 score
@@ -41,14 +40,6 @@ class Share(NamedTuple):
     stored: list[bytes]  # their records, of which only the hits' are ever decoded
     maxsims: list[float]  # empty if the query has no vectors
     keywords: KeywordShare | None  # None if it has no words
-
-
-def unpack_shares(packed: bytes) -> list[Share]:
-    """What `pack` made of some. Bytes cross between processes faster than objects do."""
-    return [
-        Share(rows, stored, maxsims, own and KeywordShare(own[0], Statistics(*own[1]), *own[2:]))
-        for rows, stored, maxsims, own in unpack(packed)
-    ]
 
 
 def _undominated(rows: np.ndarray, maxsims: np.ndarray, bm25s: np.ndarray, k: int) -> list[int]:

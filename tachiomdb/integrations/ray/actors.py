@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from tachiomdb import OperationalError
 from tachiomdb.integrations.ray import folders
 from tachiomdb.integrations.ray.folders import Survey
-from tachiomdb.sharded import STARTING, Call, Patience, Shard, TooLateError
+from tachiomdb.sharded import STARTING, Call, Client, Patience, Shard, TooLateError
 
 _NAMESPACE = "tachiomdb"
 _POLL = 0.2  # seconds between checks on calls that take long
@@ -33,10 +33,11 @@ class ShardActor:
     def __init__(self, folder: str, shard: int, shards: int) -> None:
         self._shard = Shard(folders.path_of(folder, shard, shards))
 
-    def serve(self, request: tuple[Call, float, bool]) -> Any:
-        """The arguments of `Shard.serve` come as one, since Ray takes time for each."""
-        result = self._shard.serve(*request)
-        return self._shard.is_unused if request[0].method == "close" else result
+    def serve(self, message: list[Any]) -> Any:
+        client, method, arguments, deadline, is_repeat = message
+        call = Call(Client(*client), method, tuple(arguments))
+        result = self._shard.serve(call, deadline, is_repeat)
+        return self._shard.is_unused if method == "close" else result
 
     @ray.method(concurrency_group="pulse")
     def pulse(self, client: Any) -> Any:
@@ -77,7 +78,10 @@ class _Attempts:
         return max(self._deadline - time.monotonic(), 0)
 
     def send(self, actor: Any) -> None:
-        self.task = actor.serve.remote((self.call, time.time() + self.seconds_left(), self._sent))
+        # As one list of plain values where possible, since Ray is slow over each other object.
+        (client, method, arguments), deadline = self.call, time.time() + self.seconds_left()
+        given = list(arguments) if method == "search" else arguments
+        self.task = actor.serve.remote([list(client), method, given, deadline, self._sent])
         self.actor, self._sent, self._pulse = actor, True, None
 
     def check(self) -> Any:
