@@ -38,7 +38,7 @@ from tachiomdb.kernels.words.lists import (
 # can add, and how far each one's list has been read.
 _ORDER, _REST, _AT = range(3)
 # Weak terms may add up to this share of the lowest top score. With more, too many come near.
-_WEAK_SHARE = 0.35
+_WEAK_SHARE = 0.3
 
 
 @inline
@@ -71,9 +71,12 @@ def _look_up(
 
 @loop
 def _add_gains(
-    lexicon: Any, query: Weighted, term: int, span: Any, start: int, scores: np.ndarray
+    lexicon: Any, query: Weighted, term: int, span: Any, start: int, least: int, scores: np.ndarray
 ) -> int:
-    """To scores int64 [WINDOW] from `start`, of postings span = (at, end). Returns the new at."""
+    """To scores int64 [WINDOW] from `start`, of postings span = (at, end). Returns the new at.
+
+    A score that is not above `least` is out of the running, and stays as it is.
+    """
     postings, (at, end), weight = paged_of(lexicon.postings), span, query.weights[term]
     while at < end:
         run = view(record_address(postings, at), in_one_chunk(postings, at, end), np.uint32)
@@ -82,7 +85,8 @@ def _add_gains(
             place = (posting >> DOCUMENT_SHIFT) - start
             if place >= WINDOW:
                 return at + i
-            scores[natural(place)] += _gain(lexicon, query, weight, posting, at + i)
+            if scores[natural(place)] > least:
+                scores[natural(place)] += _gain(lexicon, query, weight, posting, at + i)
         at += len(run)
     return at
 
@@ -157,8 +161,8 @@ def _search(
             return
         start &= -LANES
         for rank in range(strong):
-            span = read[rank], lists[order[rank], END]
-            read[rank] = _add_gains(lexicon, query, order[rank], span, start, space.scores)
+            span, least = (read[rank], lists[order[rank], END]), space.top[0, 0] - rest[rank]
+            read[rank] = _add_gains(lexicon, query, order[rank], span, start, least, space.scores)
         _finish_window(lexicon, query, lists, strong, start, allowed, space)
 
 
