@@ -1,6 +1,5 @@
 """From text to terms: the numbers under which words are indexed and looked up."""
 
-import string
 import threading
 import unicodedata
 from functools import cache
@@ -22,7 +21,6 @@ _LONGEST_STEMMED = 64
 # These are not stemmed, since getFile and getFiles are different things. Their marks differ so
 # that sys.path finds itself before sys.path_hooks.
 _AS_WRITTEN = {Kind.WORD_PAIR: "+", Kind.IDENTIFIER: "="}
-_AROUND_WORDS = string.punctuation.replace("+", "").replace("#", "")
 
 
 class Term(NamedTuple):
@@ -34,13 +32,6 @@ class Term(NamedTuple):
 
 def key_of(spelling: str) -> int:
     return xxh3_64_intdigest(spelling.encode()) >> 1
-
-
-def plain_word(text: str) -> str | None:
-    """The one word of a text that is nothing more, as most are. This is only a short cut."""
-    word = text.strip(_AROUND_WORDS)
-    is_plain = word.isascii() and (word.isdigit() or (word.isalpha() and word[1:].islower()))
-    return word.lower() if is_plain else None
 
 
 class Analyser(threading.local):

@@ -51,9 +51,14 @@ _WRAPPED = regex.compile(rf"\r?\n(?<={_UNSPACED}\p{{M}}*\r?\n)(?={_UNSPACED})", 
 _MOST_PARTS = 12  # a word of more is a hash or encoded data, whose parts mean nothing
 
 
+def is_in_one_piece(word: str) -> bool:
+    """Whether it is plainly a word without parts, as most are."""
+    return word.isdecimal() or (word.isalpha() and (word[1:].islower() or word.isupper()))
+
+
 def _parts(text: str, start: int, end: int) -> Iterator[Piece]:
     word = text[start:end]
-    if word.isalpha() and word[1:].islower():
+    if is_in_one_piece(word):
         return
     cuts = [0, *(found.start() for found in _CASE_CHANGE.finditer(word)), len(word)]
     by_case = list(pairwise(cuts))
@@ -73,12 +78,12 @@ def _parts(text: str, start: int, end: int) -> Iterator[Piece]:
 def _identifiers(text: str, words: list[tuple[int, int]], end: int) -> Iterator[Piece]:
     start = words[0][0]
     spans = {(start, end)}
-    for pattern in _INNER if len(words) > 1 else ():
-        inner = pattern.finditer(text, start, words[-1][1])
-        spans |= {found.span() for found in inner if _JOINED.search(found[0])}
     yield from ((Kind.WORD_PAIR, first[0], second[1]) for first, second in pairwise(words))
     if len(words) == 2 and text[words[0][1]] == "-" and end == words[1][1]:
         return  # ordinary language, for which the pair is enough
+    for pattern in _INNER if len(words) > 1 else ():
+        inner = pattern.finditer(text, start, words[-1][1])
+        spans |= {found.span() for found in inner if _JOINED.search(found[0])}
     yield from ((Kind.IDENTIFIER, *span) for span in sorted(spans))
 
 

@@ -6,11 +6,12 @@ from operator import add
 
 import numpy as np
 
-from tachiomdb.words.analyser import SEQUENCE, Analyser, key_of, plain_word
-from tachiomdb.words.splitting import Kind, Run, characters_of, runs, unwrapped
+from tachiomdb.words.analyser import SEQUENCE, Analyser, key_of
+from tachiomdb.words.splitting import Kind, Run, characters_of, is_in_one_piece, runs, unwrapped
 
 _ENTRY = struct.Struct("=I").pack
 _LONGEST_REMEMBERED = 40  # characters: a longer piece seldom comes again
+_AROUND_WORDS = "\"'()[]{}<>,.;:!?*`%"
 _BREAK = key_of("")  # no query has this term, so no phrase runs across it
 
 
@@ -50,11 +51,11 @@ class Vocabulary:
         return b"".join([self._entry(term.key, term.kind in SEQUENCE) for term in self._terms(run)])
 
     def _analyse(self, piece: str) -> bytes:
-        if (word := plain_word(piece)) is None:
-            return b"".join(map(self._of_run, runs(piece)))
-        if word != piece:
-            return self._between_spaces[word]
-        return self._entry(self._word_key(word), True)
+        if (core := piece.strip(_AROUND_WORDS)) != piece:
+            return self._between_spaces[core]
+        if piece.isascii() and is_in_one_piece(piece):
+            return self._entry(self._word_key(piece.lower()), True)
+        return b"".join(map(self._of_run, runs(piece)))
 
     def entries(self, texts: Iterable[str]) -> bytes:
         """Of a document that is made of several texts."""
