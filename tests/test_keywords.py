@@ -179,7 +179,7 @@ def test_lexicons_of_many_terms_a_word_do_not_merge_for_ever(con, monkeypatch):
 def test_check_allows_for_other_unicode_tables(con, monkeypatch):
     with monkeypatch.context() as older:
         older.setattr("tachiomdb.engine.word_indexing.RELEASES", "older")
-        older.setattr("tachiomdb.words.vocabulary.Vocabulary._analyse", lambda *piece: b"")
+        older.setattr("tachiomdb.words.vocabulary.Vocabulary.entries", lambda *texts: b"")
         con.load([Document(1, ONE, text="ox")])
     con.check()
     assert con.count({"$text": "ox"}) == 0

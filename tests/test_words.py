@@ -162,9 +162,8 @@ def test_a_collection_records_its_language(path):
 )
 def test_the_short_cuts_of_indexing_give_the_terms_of_the_whole_text(text):
     vocabulary = Vocabulary(analyser := analyser_for(None))
-    entries = np.frombuffer(vocabulary.entries([text]), np.uint32).tolist()
+    entries = np.frombuffer(vocabulary.entries([text]), np.uint64).tolist()
     terms = [
         (term.key, term.kind in SEQUENCE) for run in analyser.runs(unwrapped(text)) for term in run
     ]
-    keys = vocabulary.finish()
-    assert [(keys[entry >> 1], entry & 1) for entry in entries] == terms
+    assert [(entry >> 1, entry & 1) for entry in entries] == terms

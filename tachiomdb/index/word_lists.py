@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.kernels.compiled import pack_lists, sort_entries
+from tachiomdb.kernels.compiled import number_terms, pack_lists, sort_entries
 from tachiomdb.kernels.layout import LOW_HALF
 from tachiomdb.kernels.word_layout import ALIGNED_ROWS, KEY_BITS, MOST_COUNTED
 
@@ -25,11 +25,23 @@ class WordLists(NamedTuple):
     positions: np.ndarray
 
 
-def list_words(rows: Sequence[int], entries: Sequence[bytes], keys: np.ndarray) -> WordLists:
-    """From each row's entries, and the keys int64 [terms] of the terms that those number."""
+def _numbered(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Entries uint64 [n] as uint32 [n] with numbers for their keys, and the keys int64 [terms]."""
+    numbered, slots = np.empty(len(entries), np.uint32), 1 << (len(entries) // 16 + 64).bit_length()
+    while True:
+        keys, table = np.empty(slots // 2, np.int64), np.zeros(slots, np.uint32)
+        if (terms := number_terms(entries.view(np.int64), table, keys, numbered)) >= 0:
+            return numbered, keys[:terms]
+        slots *= 4
+
+
+def list_words(rows: Sequence[int], entries: list[bytes]) -> WordLists:
+    """From each row's entries, as `words/vocabulary.py` makes them. It empties that list."""
     first_row, texts = rows[0] - rows[0] % ALIGNED_ROWS, np.empty((len(rows), 3), np.int64)
-    texts[:, 0], texts[:, 1] = np.array(rows) - first_row, [len(own) // 4 for own in entries]
-    joined, order = np.frombuffer(b"".join(entries), np.uint32), np.argsort(keys)
+    texts[:, 0], texts[:, 1] = np.array(rows) - first_row, [len(own) // 8 for own in entries]
+    joined, keys = _numbered(np.frombuffer(b"".join(entries), np.uint64))
+    entries.clear()
+    order = np.argsort(keys)
     counts = np.bincount(joined >> 1, minlength=len(keys))[order]
 
     terms, places = np.zeros((len(keys) + 1, 2), np.int64), np.empty(len(keys), np.int64)

@@ -1,18 +1,22 @@
-"""Many texts as arrays of term numbers. What recurs is analysed only once."""
+"""Many texts as arrays of terms. What recurs is analysed only once."""
 
 import struct
 from collections.abc import Callable, Iterable
+from functools import cache
 from operator import add
-
-import numpy as np
 
 from tachiomdb.words.analyser import SEQUENCE, Analyser, key_of
 from tachiomdb.words.splitting import Kind, Run, characters_of, is_in_one_piece, runs, unwrapped
 
-_ENTRY = struct.Struct("=I").pack
+_ENTRY = struct.Struct("=Q").pack
 _LONGEST_REMEMBERED = 40  # characters: a longer piece seldom comes again
+_MOST_KEPT = 1 << 17  # pieces that are remembered from one lexicon to the next: about 20 MB
 _AROUND_WORDS = "\"'()[]{}<>,.;:!?*`%"
 _BREAK = key_of("")  # no query has this term, so no phrase runs across it
+
+
+def _entry(key: int, is_next: bool) -> bytes:
+    return _ENTRY(key << 1 | is_next)
 
 
 class _Remembered(dict[str, bytes]):
@@ -29,43 +33,40 @@ class _Remembered(dict[str, bytes]):
 
 
 class Vocabulary:
-    """An entry is a uint32: a term's number << 1 | whether it is the text's next word.
+    """An entry is a uint64: a term's key << 1 | whether it is the text's next word.
 
-    A term that is no next word shares the position of the one before it.
+    A term that is no next word shares the position of the one before it. Threads may share it.
     """
 
     def __init__(self, analyser: Analyser) -> None:
         self._word_key, self._terms, key = analyser.word_key, analyser.terms, analyser.key
-        self._numbers: dict[int, int] = {}
         self._between_spaces = _Remembered(self._analyse)
-        self._characters = _Remembered(lambda own: self._entry(key(Kind.CHARACTER, own), True))
-        self._pairs = _Remembered(lambda own: self._entry(key(Kind.CHARACTER_PAIR, own), False))
-
-    def _entry(self, key: int, is_next: bool) -> bytes:
-        return _ENTRY(self._numbers.setdefault(key, len(self._numbers)) << 1 | is_next)
+        self._characters = _Remembered(lambda own: _entry(key(Kind.CHARACTER, own), True))
+        self._pairs = _Remembered(lambda own: _entry(key(Kind.CHARACTER_PAIR, own), False))
 
     def _of_run(self, run: Run) -> bytes:
         if row := characters_of(run):  # whole rows seldom recur, but their pieces do
             pairs = map(self._pairs.__getitem__, map(add, row, row[1:]))
             return b"".join([*map(self._characters.__getitem__, row), *pairs])
-        return b"".join([self._entry(term.key, term.kind in SEQUENCE) for term in self._terms(run)])
+        return b"".join([_entry(term.key, term.kind in SEQUENCE) for term in self._terms(run)])
 
     def _analyse(self, piece: str) -> bytes:
         if (core := piece.strip(_AROUND_WORDS)) != piece:
             return self._between_spaces[core]
         if piece.isascii() and is_in_one_piece(piece):
-            return self._entry(self._word_key(piece.lower()), True)
+            return _entry(self._word_key(piece.lower()), True)
         return b"".join(map(self._of_run, runs(piece)))
 
     def entries(self, texts: Iterable[str]) -> bytes:
         """Of a document that is made of several texts."""
         look_up = self._between_spaces.__getitem__
         first, *others = (b"".join(map(look_up, unwrapped(text).split())) for text in texts)
-        return self._entry(_BREAK, True).join([first, *others]) if others else first
+        return _entry(_BREAK, True).join([first, *others]) if others else first
 
-    def finish(self) -> np.ndarray:
-        """The terms' keys int64 [terms], by number. It frees its memory."""
-        keys = np.fromiter(self._numbers, np.int64, len(self._numbers))
-        for table in (self._numbers, self._between_spaces, self._characters, self._pairs):
-            table.clear()
-        return keys
+    def shrink(self) -> None:
+        for table in (self._between_spaces, self._characters, self._pairs):
+            if len(table) > _MOST_KEPT:
+                table.clear()
+
+
+vocabulary_of = cache(Vocabulary)

@@ -14,7 +14,7 @@ from tachiomdb.storage import liveness, records
 from tachiomdb.storage.parts import PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 from tachiomdb.words.analyser import Analyser
-from tachiomdb.words.vocabulary import Vocabulary
+from tachiomdb.words.vocabulary import vocabulary_of
 
 _PAGED = ("terms", "postings", "positions")
 _ROWS_PER_READ = 256
@@ -36,15 +36,16 @@ def list_rows(
 ) -> Listed:
     """The words of the live rows int64 [*] before `end_row`, or of as many as fit one lexicon."""
     fitting = int(rows.searchsorted(rows[0] + LEXICON_ROWS)) if len(rows) else 0
-    vocabulary, found, entries, size, done = Vocabulary(analyser), [], [], 0, 0
+    vocabulary, found, entries, size, done = vocabulary_of(analyser), [], [], 0, 0
     while done < fitting and size < limits.LEXICON_ENTRIES:
         batch = rows[done : min(done + _ROWS_PER_READ, fitting)].tolist()
         for row, texts in read(lambda txn: records.read_texts(txn, batch)):  # noqa: B023
             found.append(row)
             entries.append(vocabulary.entries(texts))
-            size += len(entries[-1]) // 4
+            size += len(entries[-1]) // 8
         workers.report("indexing words", done := done + len(batch), len(rows))
-    lists = list_words(found, entries, vocabulary.finish()) if found else None
+    vocabulary.shrink()
+    lists = list_words(found, entries) if found else None
     return Listed(lists, end_row if done == len(rows) else int(rows[done]), done, size)
 
 

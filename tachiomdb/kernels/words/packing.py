@@ -5,7 +5,29 @@ from tachiomdb.kernels.jit.compiler import loop
 from tachiomdb.kernels.layout import LOW_HALF
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import natural
-from tachiomdb.kernels.word_layout import DOCUMENT_SHIFT, FORM_SHIFT, MOST_COUNTED
+from tachiomdb.kernels.word_layout import DOCUMENT_SHIFT, FORM_SHIFT, KEY_BITS, MOST_COUNTED
+
+_KEY_MASK = (1 << KEY_BITS) - 1
+
+
+@loop
+def number_terms(entries: I64_1D, table: U32_1D, keys: I64_1D, numbered: U32_1D) -> int:
+    """Copy entries [n] to numbered [n], with each key's place in keys [*] in place of the key.
+
+    Returns how many keys there are, or -1 if too many. table [a power of two] starts as zeros.
+    """
+    count, mask = int64(0), len(table) - 1
+    for i in range(len(entries)):
+        key = entries[i] >> 1 & _KEY_MASK
+        slot = key & mask
+        while table[natural(slot)] and keys[natural(table[natural(slot)] - 1)] != key:
+            slot = slot + 1 & mask
+        if not table[natural(slot)]:
+            if count == len(keys):
+                return int64(-1)
+            keys[count], table[natural(slot)], count = key, count + 1, count + 1
+        numbered[i] = table[natural(slot)] - 1 << 1 | entries[i] & 1
+    return count
 
 
 @loop
