@@ -31,19 +31,22 @@ def read_texts(beir: Path) -> dict[str, str]:
     return {own["_id"]: f"{own.get('title', '')} {own['text']}".strip() for own in records}
 
 
-def bm25s_searches(texts: Sequence[str], queries: Sequence[str]) -> dict[str, Search]:
-    """Its texts are in a list in memory, and its fastest tokenizer for queries is used."""
+def bm25s_searches(texts: list[str], queries: Sequence[str], scratch: Path) -> dict[str, Search]:
+    """At its fastest, with the texts in memory; and as saved, with them on disk like ours."""
     tokenizer = bm25s.tokenization.Tokenizer(stopwords="en", stemmer=Stemmer.Stemmer("english"))
     index, corpus = bm25s.BM25(k1=1.2, b=0.75, backend="numba"), np.array(texts, object)
     index.index(tokenizer.tokenize(texts, return_as="tuple", show_progress=False), False, False)
+    index.save(scratch / "bm25s", texts, show_progress=False)
+    on_disk = bm25s.BM25.load(scratch / "bm25s", load_corpus=True, mmap=True).corpus
 
-    def search(batch: Sequence[str]) -> Any:
+    def search(batch: Sequence[str], source: Any) -> Any:
         tokens = tokenizer.tokenize(batch, update_vocab=False, show_progress=False)
-        return index.retrieve(tokens, corpus, K, show_progress=False, n_threads=0)
+        return index.retrieve(tokens, source, K, show_progress=False, n_threads=0)
 
     return {
-        "bm25s": lambda number: search([queries[number]]),
-        "bm25s, all queries in one call": lambda number: number or search(queries),
+        "bm25s, texts on disk": lambda number: search([queries[number]], on_disk),
+        "bm25s, texts in memory": lambda number: search([queries[number]], corpus),
+        "bm25s, that in one call": lambda number: number or search(queries, corpus),
     }
 
 
@@ -82,7 +85,7 @@ def milliseconds_each(
 
 
 def compare_costs(scratch: Path, documents: Sequence[tachiomdb.Document], tokens: int) -> None:
-    """Against the same texts as metadata that is stored but not indexed, as bytes are."""
+    """Against no texts, and against the same texts as metadata of bytes, which have no words."""
     hidden = [d._replace(text=None, metadata={"text": str(d.text).encode()}) for d in documents]
     kinds = {"vectors": [d._replace(text=None) for d in documents], "stored": hidden}
     for name, given in (kinds | {"text": documents}).items():
@@ -133,7 +136,9 @@ def main(folder: Path, beir: Path, scratch: Path, rounds: int, reuse: bool) -> N
         click.echo(f"hybrid recall@10 against exact {np.mean(list(map(len, shared))) / K:.3f}")
         many = partial(con.search_many, queries, mode="keyword", threads=1)
         ours["keyword, all queries in one call"] = lambda number: number or many()
-        peers = bm25s_searches(texts, queries) | {"tantivy": tantivy_search(texts, queries)}
+        peers = bm25s_searches(texts, queries, scratch) | {
+            "tantivy": tantivy_search(texts, queries)
+        }
         with one_core():
             for name, taken in milliseconds_each(ours | peers, len(queries), rounds).items():
                 click.echo(f"{name:34}{taken:.4f} ms")
