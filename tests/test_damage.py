@@ -8,7 +8,7 @@ from damage import Victim, tree_pages
 from platforms import needs_fork
 from scenarios import small_sizes
 
-from tachiomdb.storage import transaction
+from tachiomdb.storage import opening, transaction
 
 pytestmark = needs_fork
 ERROR_OR_HARMLESS = {"DatabaseError", "right answers"}
@@ -71,6 +71,7 @@ def test_damage_to_a_small_tree_is_an_error_or_harmless(victim, harm):
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(transaction, "VISITED_KEYS", 0)
+    monkeypatch.setattr(opening, "WALKED_BYTES", 0)
 
 
 @pytest.mark.parametrize("harm", [zeroed, flipped])

@@ -114,12 +114,16 @@ def read_header(path: str) -> Header:
     return Header(page_size, (last_page + 1) * page_size, alternate)
 
 
-def tree_fault(path: str) -> str | None:
+def tree_faults(path: str) -> list[str]:
     """What is wrong with LMDB's own pages, read without LMDB."""
     try:
-        return next(iter(lmdb.verify.verify(path, subdir=False)), None)
+        return list(lmdb.verify.verify(path, subdir=False))
     except (lmdb.verify.VerifyError, struct.error) as error:
-        return str(error)
+        return [str(error)]
+
+
+def tree_fault(path: str) -> str | None:
+    return next(iter(tree_faults(path)), None)
 
 
 def ends_inside_a_value(path: str, page_size: int) -> bool:

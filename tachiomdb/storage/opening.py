@@ -13,6 +13,7 @@ from tachiomdb.storage.mapping import first_size
 from tachiomdb.storage.transaction import Damage, Transaction
 
 MAX_READERS = 1024
+WALKED_BYTES = 4 * 2**20  # a larger file would take too long to walk at each opening
 _NO_WAIT = partial(waiting_up_to, 0, "another writer")  # the whole opening is tried again
 
 
@@ -22,6 +23,13 @@ def _is_cut_short(path: str) -> bool:
     if header.used_bytes <= os.path.getsize(path):
         return False
     return files.ends_inside_a_value(path, header.page_size) or files.tree_fault(path) is not None
+
+
+def _has_damaged_pages(path: str) -> bool:
+    """LMDB trusts a value's stored size and place, and a wrong one can be a SIGBUS."""
+    faults = files.tree_faults(path) if os.path.getsize(path) <= WALKED_BYTES else []
+    # A garbled key crashes nothing, and the other documents should stay readable.
+    return any("out of order" not in fault for fault in faults)
 
 
 def open_lmdb(claim: FileClaim, writable: bool) -> Any:
@@ -47,3 +55,5 @@ def verify(claim: FileClaim, txn: Transaction) -> None:
     txn.visit_leaves()
     if claim.confirmed(lambda: not files.read_header(claim.path).commits_alternate, _NO_WAIT):
         raise Damage("its header is inconsistent")
+    if claim.confirmed(partial(_has_damaged_pages, claim.path), _NO_WAIT):
+        raise Damage("a page of its keys is inconsistent")
