@@ -276,6 +276,7 @@ class Connection:
         query: ArrayLike = None,
         k: int = 10,
         *,
+        offset: int = 0,
         mode: Mode = "semantic",
         keywords: str | None = None,
         keyword_weight: float | None = None,
@@ -290,6 +291,7 @@ class Connection:
         return Cursor(self, self._collection, self._encoding).search(
             query,
             k,
+            offset=offset,
             mode=mode,
             keywords=keywords,
             keyword_weight=keyword_weight,
@@ -307,6 +309,7 @@ class Connection:
         k: int = 10,
         *,
         threads: int | None = None,
+        offset: int = 0,
         mode: Mode = "semantic",
         keywords: str | Iterable[str | None] | None = None,
         keyword_weight: float | None = None,
@@ -321,7 +324,9 @@ class Connection:
 
         `keywords`, `where` and `ids` hold for all the queries, or are lists with an entry for each.
         """
-        request = requests.check_request(k, group_by, effort, exact, settings, mode, keyword_weight)
+        request = requests.check_request(
+            k, group_by, effort, exact, settings, mode, keyword_weight, offset
+        )
         batch = prepare_batch(self._encoding, queries, keywords, ids, where, mode, threads)
         return self._collection.read(partial(pipeline.search_many, batch=batch, request=request))
 

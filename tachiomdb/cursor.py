@@ -72,6 +72,7 @@ class Cursor:
         query: ArrayLike = None,
         k: int = 10,
         *,
+        offset: int = 0,
         mode: Mode = "semantic",
         keywords: str | None = None,
         keyword_weight: float | None = None,
@@ -88,12 +89,11 @@ class Cursor:
         or by both ("hybrid"), in which BM25 has a `keyword_weight` from 0 to 1.
         `where` and `ids` limit the search. `group_by` keeps the best hit of each value of a
         field. `effort`, useful from 0.1 to 10, trades speed for recall; `exact` scores every match.
+        `offset` skips so many hits: pages of one `k` neither repeat a hit nor leave one out.
         """
         self._reset()
-        request, scope = (
-            check_request(k, group_by, effort, exact, settings, mode, keyword_weight),
-            check_scope(ids, where),
-        )
+        request = check_request(k, group_by, effort, exact, settings, mode, keyword_weight, offset)
+        scope = check_scope(ids, where)
         hits = self._find(prepare_query(self._encoding, query, keywords, mode), scope, request)
         self._rows, self.rowcount, self.description = iter(hits), len(hits), _HIT_COLUMNS
         return self

@@ -38,6 +38,7 @@ def _marked_hits(
 @common.collection_option
 @click.argument("words", nargs=-1)
 @click.option("-k", type=click.IntRange(1), default=10, show_default=True, help="Hits to show.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="Hits to skip, for a later page.")
 @click.option("--mode", type=click.Choice(MODES), help="[default: hybrid]")
 @common.keyword_weight_option
 @common.where_option

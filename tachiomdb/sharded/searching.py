@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tachiomdb.engine.search.filters import All, Filter
-from tachiomdb.engine.search.grouping import Found, best_of_groups
+from tachiomdb.engine.search.pages import Found, Groups, Ranking, page_of
 from tachiomdb.engine.search.pipeline import Batch, Request
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.engine.search.shares import Merger, Place, Share
@@ -22,9 +22,8 @@ class Search:
     ) -> None:
         # Each shard has to find only its part of the hits, and those are its very best.
         share = max(1 / len(caller.shards), _LEAST_EFFORT)
-        request = request._replace(
-            method=request.method._replace(effort=share * request.method.effort)
-        )
+        method = request.method._replace(effort=share * request.method.effort)
+        request = request._replace(method=method)
         self._caller, self._batch, self._request, self._progress = caller, batch, request, progress
         self._mergers = [Merger(query, request) for query in batch.queries]
         self._answering = list(caller.shards)
@@ -67,16 +66,22 @@ class Search:
             scopes = {number: scope for number, scope in scopes.items() if number not in best}
         return best
 
-    def _best_of_groups(self, number: int, field: str) -> list[Hit]:
+    def _page(self, number: int) -> list[Hit]:
+        """For a query that may take several rounds of its own."""
+        request, (ids, own) = self._request, self._batch.own[number]
         hits: dict[Place, Hit] = {}
 
         def find(seen: list[Place], where: Filter | None, count: int) -> list[Found[Place]]:
-            ids, own = self._batch.own[number]
             scope = Scope(ids, All((own, where)) if own and where else own or where)
             hits.update(best := self._best({number: scope}, count, seen)[number])
             return [(place, hit.score, hit.metadata) for place, hit in best]
 
-        return [hits[place] for place, _ in best_of_groups(find, field, self._request.k)]
+        def ungrouped(count: int) -> Ranking[Place]:
+            return [(place, score) for place, score, _ in find([], None, count)]
+
+        rank = ungrouped if request.group_by is None else Groups(find, request.group_by).best
+        page = page_of(rank, request.k, request.offset, request.is_exact)
+        return [hits[place] for place, _ in page]
 
     def run(self) -> list[list[Hit]]:
         request, scopes = self._request, dict(enumerate(self._batch.own))
@@ -84,7 +89,7 @@ class Search:
             # With its own statistics, a shard could leave out a document that is barely a hit.
             for number, shares in self._ask(scopes, request._replace(k=1, mode="keyword")).items():
                 self._mergers[number].learn_statistics(shares)
-        if request.group_by is not None:
-            return [self._best_of_groups(number, request.group_by) for number in scopes]
+        if request.group_by is not None or request.offset:
+            return list(map(self._page, scopes))
         best = self._best(scopes, request.k)
         return [[hit for _, hit in best[number]] for number in scopes]

@@ -110,6 +110,7 @@ def check_request(
     settings: SearchSettings | None = None,
     mode: Mode = "semantic",
     keyword_weight: float | None = None,
+    offset: int = 0,
 ) -> Request:
     check_choice("mode", mode, MODES)
     if keyword_weight is not None:
@@ -122,7 +123,8 @@ def check_request(
         _AUTOMATIC if settings is None else _check_settings(settings),
     )
     field = None if group_by is None else check_field(group_by, "group_by")
-    return Request(check_count("k", k), field, method, mode, keyword_weight)
+    offset = check_count("offset", offset, least=0)
+    return Request(check_count("k", k), field, method, mode, keyword_weight, offset)
 
 
 def check_language(language: str | None) -> str | None:

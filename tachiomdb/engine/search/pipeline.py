@@ -11,8 +11,8 @@ from tachiomdb.engine import gate, reading
 from tachiomdb.engine.search import fusion
 from tachiomdb.engine.search.cascade import Method
 from tachiomdb.engine.search.filters import Filter, matching
-from tachiomdb.engine.search.grouping import Found, best_of_groups
 from tachiomdb.engine.search.keyword import KeywordRanker
+from tachiomdb.engine.search.pages import Found, Groups, Ranking, page_of
 from tachiomdb.engine.search.scoring import Scorer, Stopwatch
 from tachiomdb.engine.search.selection import Scope, select
 from tachiomdb.engine.search.semantic import SemanticRanker
@@ -34,6 +34,11 @@ class Request(NamedTuple):
     method: Method
     mode: Mode
     keyword_weight: float | None
+    offset: int
+
+    @property
+    def is_exact(self) -> bool:
+        return self.method.exact or self.mode == "keyword"
 
 
 class Query(NamedTuple):
@@ -90,9 +95,7 @@ def _live_rows(snapshot: Snapshot, mode: Mode) -> np.ndarray:
     return words.live if mode == "keyword" else snapshot.searchable().live
 
 
-def _best_of_groups(
-    snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str, k: int
-) -> list[tuple[int, float]]:
+def _groups(snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str) -> Groups[int]:
     def find(seen: list[int], where: Filter | None, count: int) -> list[Found[int]]:
         left = allowed & ~liveness.bitmap_of(np.array(seen, np.int64), allowed)
         best = ranker.best(matching(snapshot, where, left), count)
@@ -100,7 +103,7 @@ def _best_of_groups(
             (row, score, records.read_record(snapshot.txn, row).metadata) for row, score in best
         ]
 
-    return best_of_groups(find, field, k)
+    return Groups(find, field)
 
 
 def _search(
@@ -108,10 +111,10 @@ def _search(
 ) -> list[Hit]:
     if (ranker := _ranker(snapshot, query, request, watch)) is None:
         return []
-    if request.group_by is None:
-        best = ranker.best(allowed, request.k)
-    else:
-        best = _best_of_groups(snapshot, ranker, allowed, request.group_by, request.k)
+    rank: Callable[[int], Ranking[int]] = partial(ranker.best, allowed)
+    if request.group_by is not None:
+        rank = _groups(snapshot, ranker, allowed, request.group_by).best
+    best = page_of(rank, request.k, request.offset, request.is_exact)
     ranker.close()
     found = map(records.decoded, records.read_stored(snapshot.txn, [row for row, _ in best]))
     hits = [
