@@ -1,6 +1,8 @@
 import datetime
 import enum
 import uuid
+from decimal import Decimal
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -170,3 +172,27 @@ def test_small_documents_past_the_copying_budget(con, monkeypatch):
     for number in range(1, 40):
         con.insert(number, EYE[:1] * number)
         assert [round(hit.score) for hit in con.search(EYE[:1], 50)] == list(range(number, 0, -1))
+
+
+def test_values_of_other_libraries_are_stored_and_found(con):
+    name, price = uuid.uuid4(), Decimal("19.990")
+    given = {"price": price, "owner": name, "path": PurePosixPath("a/b"), "tags": np.array(["x"])}
+    given |= {"when": np.datetime64("NaT"), "count": Decimal(2**70 + 1), "one": np.array(1)}
+    rows = np.empty(2, object)
+    rows[:] = np.ones(4), np.arange(4.0)
+    con.insert(name, rows, metadata=given)
+    found = con.get(name)
+    assert found.id == str(name) and str(found.metadata["price"]) == "19.990"
+    assert found.metadata == given | {
+        "owner": str(name),
+        "path": "a/b",
+        "tags": ["x"],
+        "when": None,
+    }
+    assert np.allclose(found.vectors, rows.tolist(), atol=0.01)
+    for where in ({"price": 19.99}, {"price": {"$gt": Decimal("19.9")}}, {"owner": name}):
+        assert con.count(where) == 1
+    assert (con.count({"count": 2**70 + 1}), con.count({"count": 2**70})) == (1, 0)
+    with pytest.raises(tachiomdb.DataError, match="over 1000 digits"):
+        con.update(name, metadata={"huge": Decimal("1e999999999")})
+    assert con.delete(name) == 1

@@ -5,6 +5,7 @@ import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 from tachiomdb import Document, Hit
@@ -12,6 +13,7 @@ from tachiomdb import Document, Hit
 _READERS: dict[str, Callable[[Any], Any]] = {
     "$date": lambda text: (date if len(text) <= 10 else datetime).fromisoformat(text),
     "$bytes": lambda text: b64decode(text, validate=True),
+    "$decimal": Decimal,
     "$float": float,
     "$tuple": tuple,
     "$mapping": dict,  # pairs, for a mapping that would itself look like a tag
@@ -30,9 +32,11 @@ def _tagged(value: Any) -> Any:
         return {"$date": value.isoformat()}
     if isinstance(value, bytes):
         return {"$bytes": b64encode(value).decode()}
-    return (
-        {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
-    )
+    if isinstance(value, Decimal):
+        return {"$decimal": str(value)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    return value
 
 
 def _untagged(pairs: list[tuple[str, Any]]) -> Any:
@@ -56,5 +60,5 @@ def loads(text: str) -> Any:
     """Raises `ValueError`."""
     try:
         return json.loads(text, object_pairs_hook=_untagged)
-    except (TypeError, RecursionError, OverflowError) as error:
+    except (TypeError, RecursionError, ArithmeticError) as error:
         raise ValueError(str(error)) from error

@@ -1,14 +1,15 @@
-"""msgpack, extended to dates, integers of any size, tuples and NumPy arrays."""
+"""msgpack, extended to dates, decimals, integers of any size, tuples and NumPy arrays."""
 
 from collections.abc import Callable
 from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import msgpack
 import numpy as np
 
-_BIG_INT, _DATE, _DATETIME, _ARRAY, _TUPLE = range(5)
+_BIG_INT, _DATE, _DATETIME, _ARRAY, _TUPLE, _DECIMAL = range(6)
 
 
 def _pack_extension(value: object) -> msgpack.ExtType:
@@ -19,6 +20,8 @@ def _pack_extension(value: object) -> msgpack.ExtType:
     if isinstance(value, date):
         code = _DATETIME if isinstance(value, datetime) else _DATE
         return msgpack.ExtType(code, value.isoformat().encode())
+    if isinstance(value, Decimal):
+        return msgpack.ExtType(_DECIMAL, str(value).encode())
     if isinstance(value, np.ndarray):
         return msgpack.ExtType(_ARRAY, pack([value.dtype.str, value.shape, value.tobytes()]))
     raise TypeError(f"cannot store a {type(value).__name__}")
@@ -34,6 +37,8 @@ def _unpack_extension(code: int, data: bytes) -> object:
         return tuple(nested.unpack())
     if code == _BIG_INT:
         return int(data, 16)
+    if code == _DECIMAL:
+        return Decimal(data.decode())
     if code == _ARRAY:
         dtype, shape, values = unpack(data)
         return np.frombuffer(values, dtype).reshape(shape).copy()

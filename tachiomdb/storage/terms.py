@@ -4,6 +4,7 @@ import struct
 import sys
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 # A term's first byte. PRESENT stands for a value that filters can only ask the existence of.
@@ -45,6 +46,8 @@ def term(value: Any) -> bytes:
         return _TRUE if value else _FALSE
     if isinstance(value, int | float) and value == value:
         return _NUMBER + _number(value)
+    if isinstance(value, Decimal):  # as the number that is written alike: 19.99 finds it
+        return _NUMBER + _number(int(value) if value == int(value) else float(value))
     if isinstance(value, date):
         return _MOMENT + _moment(value)
     return _NONE if value is None else PRESENT

@@ -1,8 +1,12 @@
 """Checking metadata, and making it of the plain types that read back as they were written."""
 
+import math
 from collections.abc import Mapping
 from datetime import date, datetime
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -13,6 +17,22 @@ from tachiomdb.validation.scalars import MAX_INTEGER_BITS, MAX_TEXT, check_strin
 MAX_NESTING = 64
 MAX_ITEMS = 1 << 17  # values in one document's metadata, or in one filter
 MAX_KEY_LENGTH = 1 << 12
+_MOST_DIGITS = 1000  # of a Decimal, on either side of its point
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is None, or stands for no value in pandas or NumPy. NaN is a float."""
+    if isinstance(value, np.datetime64):
+        return bool(np.isnat(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _plain_decimal(value: Decimal, what: str) -> Decimal | float:
+    if not value.is_finite():
+        return math.nan if value.is_nan() else float(value)
+    if max(value.adjusted(), -int(value.as_tuple().exponent)) > _MOST_DIGITS:
+        raise DataError(f"{what} holds a Decimal of over {_MOST_DIGITS} digits")
+    return Decimal(value)
 
 
 def plain_scalar(value: Any, what: str) -> Any:
@@ -26,14 +46,20 @@ def plain_scalar(value: Any, what: str) -> Any:
         return float(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    if value is None or isinstance(value, bytes):
-        return value and bytes(value)
+    if is_missing(value):
+        return None
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, UUID | PurePath):
+        return check_string(str(value), what, MAX_TEXT)
+    if isinstance(value, Decimal):
+        return _plain_decimal(value, what)
     if isinstance(value, np.datetime64):
         moment = value.item()
         value = moment if isinstance(moment, date) else value.astype("datetime64[us]").item()
         if not isinstance(value, date):
-            raise DataError(f"{what} holds a datetime64 that is NaT, or past the years 1 to 9999")
-    if isinstance(value, date) and value == value:  # pandas' NaT is a date that equals nothing
+            raise DataError(f"{what} holds a datetime64 past the years 1 to 9999")
+    if isinstance(value, date):
         kind = datetime if isinstance(value, datetime) else date
         return kind.fromisoformat(value.isoformat())
     raise DataError(f"{what} holds a {type(value).__name__}, which cannot be stored")
@@ -53,7 +79,9 @@ def check_metadata(metadata: Any, document_id: Id) -> dict[str, Any] | None:
 
     def plain(value: Any, depth: int) -> Any:
         nonlocal items, size
-        if not isinstance(value, list | tuple | Mapping):
+        if isinstance(value, np.ndarray) and not value.ndim:
+            value = value[()]
+        if not isinstance(value, list | tuple | np.ndarray | Mapping):
             size += len(value) if isinstance(value, str | bytes) else 0
             if size > MAX_TEXT:
                 raise DataError(f"{what} is over {MAX_TEXT} bytes long")

@@ -4,6 +4,7 @@ import math
 import os
 import reprlib
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -81,8 +82,10 @@ def check_keywords(value: Any, what: str) -> str:
 def check_id(value: Any) -> Id:
     if isinstance(value, str):
         return check_string(value, "an id", MAX_ID_LENGTH)
+    if isinstance(value, UUID):
+        return str(value)
     if not is_integer(value):
-        raise DataError(f"an id must be a str or an int, not {show(value)}")
+        raise DataError(f"an id must be a str, an int or a UUID, not {show(value)}")
     if int(value).bit_length() > MAX_INTEGER_BITS:
         raise DataError(f"an integer id is longer than {MAX_INTEGER_BITS} bits")
     return int(value)

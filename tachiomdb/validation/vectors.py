@@ -37,14 +37,17 @@ def _check_size(values: Any, what: str) -> None:
 
 
 def as_array(values: ArrayLike, what: str) -> np.ndarray:
-    if type(values) is np.ndarray:
+    if type(values) is np.ndarray and not (values.dtype.kind == "O" and values.ndim == 1):
         return values
     try:
+        if type(values) is np.ndarray:  # of rows, as pandas holds a cell of a Parquet file
+            values = values.tolist()
         if isinstance(values, np.ma.MaskedArray):
             return values.filled(0)  # masked rows become padding
         if isinstance(values, list | tuple | range):
             _check_size(values, what)
-            return np.asarray([_from_torch(row) for row in values])
+            are_tensors = any(hasattr(row, "detach") for row in values[:1])
+            return np.asarray(list(map(_from_torch, values)) if are_tensors else values)
         return np.asarray(_from_torch(values))
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{what} are not a rectangular array of numbers: {error}") from error
