@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import tachiomdb
-from tachiomdb.cli import tagged
+from tachiomdb import tagged
 from tachiomdb.ingest.finding import source_path
 
 _JOINERS = "\u200c\u200d"  # invisible, but needed to spell Persian, Indic scripts and emoji

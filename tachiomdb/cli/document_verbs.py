@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import tachiomdb
-from tachiomdb import DataError
-from tachiomdb.cli import common, tagged
+from tachiomdb import DataError, tagged
+from tachiomdb.cli import common
 from tachiomdb.ingest.finding import source_path
 from tachiomdb.ingest.fingerprints import from_source, under
 from tachiomdb.ingest.ids import stored_ids

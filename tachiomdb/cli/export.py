@@ -8,8 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from tachiomdb import Connection, DataError
-from tachiomdb.cli import tagged
+from tachiomdb import Connection, DataError, tagged
 from tachiomdb.cli.folder import NO_TOKEN, RECORDS
 from tachiomdb.cli.model_file import write_model
 from tachiomdb.types import Id, Progress

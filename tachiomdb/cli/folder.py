@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tachiomdb import DataError, Document
-from tachiomdb.cli import tagged
+from tachiomdb import DataError, Document, tagged
 from tachiomdb.ingest.json_lines import read_objects
 from tachiomdb.types import Id
 

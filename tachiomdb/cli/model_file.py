@@ -5,8 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tachiomdb
-from tachiomdb import DataError, ModelInfo, ProgrammingError
-from tachiomdb.cli import tagged
+from tachiomdb import DataError, ModelInfo, ProgrammingError, tagged
 
 _NAME = "model.json"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from tachiomdb import Connection, Hit
-from tachiomdb.cli import common, tagged
+from tachiomdb import Connection, Hit, tagged
+from tachiomdb.cli import common
 from tachiomdb.cli.display import Span, show_hit, strong_spans
 from tachiomdb.errors import NoTextError
 from tachiomdb.types import MODES, Mode

@@ -8,7 +8,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from tachiomdb import Document, Hit
+from tachiomdb.types import Document, Hit
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "$date": lambda text: (date if len(text) <= 10 else datetime).fromisoformat(text),
