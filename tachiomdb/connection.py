@@ -351,9 +351,15 @@ class Connection:
         self._transactions.check_open()
         return self._encoding.query(text)
 
-    def scan(self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None) -> Cursor:
+    def scan(
+        self,
+        where: Where | None = None,
+        *,
+        ids: Id | Iterable[Id] | None = None,
+        vectors: bool = False,
+    ) -> Cursor:
         """`Cursor.scan` on a new cursor."""
-        return self.cursor().scan(where, ids=ids)
+        return self.cursor().scan(where, ids=ids, vectors=vectors)
 
     def stats(self) -> Stats:
         return self._collection.read(partial(read_stats, self._transactions.database))

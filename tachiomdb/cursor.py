@@ -1,9 +1,11 @@
 """The cursor: runs a search or a scan, and hands out its rows as PEP 249 does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, Self
+
+import numpy as np
 
 from tachiomdb.encoding import Encoding
 from tachiomdb.engine.collection import Collection
@@ -15,11 +17,11 @@ from tachiomdb.errors import ClosedError, ProgrammingError
 from tachiomdb.queries import prepare_query
 from tachiomdb.types import ArrayLike, Document, Hit, Id, Mode, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope
-from tachiomdb.validation.scalars import check_count
+from tachiomdb.validation.scalars import check_count, check_flag
 
 Description = tuple[tuple[str, None, None, None, None, None, None], ...]
 
-_SCAN_BATCH = 256
+_SCAN_BATCH = 512
 
 
 def _describe(fields: tuple[str, ...]) -> Description:
@@ -29,29 +31,33 @@ def _describe(fields: tuple[str, ...]) -> Description:
 _HIT_COLUMNS, _DOCUMENT_COLUMNS = _describe(Hit._fields), _describe(Document._fields)
 
 
-class _Scan:
+class Scan:
     """Not a generator, so that a failed read can be tried again instead of ending the scan."""
 
-    def __init__(self, collection: Collection, scope: Scope) -> None:
-        self._collection, self._where = collection, scope.where
-        self._ids = None if scope.ids is None else set(scope.ids)
-        self._rows = collection.read(partial(selection.rows_of, scope=scope))
-        self._batch: list[Document] = []
+    def __init__(
+        self, keys: Any, read: Callable[[Any, bool], list[Document | None]], vectors: bool
+    ) -> None:
+        """`read` gives the documents of the first of some keys, and None for any that are gone."""
+        self._keys, self._read, self._vectors = keys, read, vectors
+        self._done = 0
+        self._ahead: list[Document | None] = []  # of the next keys, in reverse
+
+    def rest(self, vectors: bool) -> "Scan":
+        """Another scan, of the documents that this one has yet to give."""
+        return Scan(self._keys[self._done :], self._read, vectors)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Document:
-        while not self._batch and len(self._rows):
-            work = partial(selection.scan, rows=self._rows[:_SCAN_BATCH], where=self._where)
-            # After a rollback, a row may be another document's.
-            found = [
-                d for d in self._collection.read(work) if self._ids is None or d.id in self._ids
-            ]
-            self._batch, self._rows = found[::-1], self._rows[_SCAN_BATCH:]
-        if not self._batch:
-            raise StopIteration
-        return self._batch.pop()
+        while self._done < len(self._keys):
+            if not self._ahead:
+                keys = self._keys[self._done : self._done + _SCAN_BATCH]
+                self._ahead = self._read(keys, self._vectors)[::-1]
+            self._done += 1
+            if (document := self._ahead.pop()) is not None:
+                return document
+        raise StopIteration
 
 
 class Cursor:
@@ -113,15 +119,29 @@ class Cursor:
             totals[name] = Stage(name, before.seconds + seconds, before.candidates + candidates)
         return list(totals.values())
 
-    def scan(self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None) -> Self:
-        """Read the documents that match now, in insertion order and without their vectors."""
+    def scan(
+        self,
+        where: Where | None = None,
+        *,
+        ids: Id | Iterable[Id] | None = None,
+        vectors: bool = False,
+    ) -> Self:
+        """Read the documents that match now, in insertion order, and with `vectors` if asked."""
         self._reset()
-        self._rows = self._documents(where, ids)
+        self._rows = self._scan(where, ids, check_flag("vectors", vectors))
         self.description = _DOCUMENT_COLUMNS
         return self
 
-    def _documents(self, where: Where | None, ids: Any) -> Iterator[Document]:
-        return _Scan(self._collection, check_scope(ids, where))
+    def _scan(self, where: Where | None, ids: Any, vectors: bool) -> Scan:
+        collection, scope = self._collection, check_scope(ids, where)
+        wanted = None if scope.ids is None else set(scope.ids)
+
+        def read(rows: np.ndarray, vectors: bool) -> list[Document | None]:
+            found = collection.read(lambda s: selection.scan(s, rows, scope.where, vectors))
+            # After a rollback, a row may be another document's.
+            return [d if d and (wanted is None or d.id in wanted) else None for d in found]
+
+        return Scan(collection.read(partial(selection.rows_of, scope=scope)), read, vectors)
 
     def fetchone(self) -> Any:
         """The next row, or None."""

@@ -1,4 +1,4 @@
-"""Pages of hits, from a file and from shards."""
+"""Pages of hits and scans, from a file and from shards."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from test_hybrid import spelled
 from test_sharded import Direct, with_texts
 
 import tachiomdb
-from tachiomdb import DataError
+from tachiomdb import DataError, Document
 from tachiomdb.engine.search.pages import Groups, page_of
 
 SCOPES = [
@@ -76,3 +76,13 @@ def test_offsets_that_are_far_or_wrong(store, language):
     for offset in (-1, 1.5, None, True):
         with pytest.raises(DataError, match="offset must be an integer of at least 0"):
             store.search(language.query(), offset=offset)
+
+
+def test_a_scan_gives_the_vectors_that_get_does(store, language):
+    store.upsert_many([*language.documents(3, first=500), Document("bare", language.query())])
+    scan = store.scan({"n": {"$ne": 3}}, vectors=True)
+    store.delete(range(100, 200))
+    found = scan.fetchall()
+    assert [document.id for document in found] == [d.id for d in store.scan({"n": {"$ne": 3}})]
+    for document in found:
+        np.testing.assert_equal(tuple(document), tuple(store.get(document.id)))

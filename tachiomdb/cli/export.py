@@ -38,7 +38,7 @@ def _write(con: Connection, folder: Path, progress: Progress) -> int:
         vectors, tokens, records = (stack.enter_context((folder / n).open("wb")) for n in names)
         _begin_array(vectors, np.float32, (stats.tokens, stats.dimension))
         _begin_array(tokens, np.int64, (stats.tokens,))
-        for document in filter(None, (con.get(listed.id) for listed in con.scan())):
+        for document in con.scan(vectors=True):
             ids.append(document.id)
             lengths.append(len(document.vectors))
             has_token_ids |= (token_ids := document.token_ids) is not None

@@ -77,7 +77,7 @@ def check_same(recorded: ModelInfo, given: ModelInfo) -> None:
 def stored_texts(snapshot: Snapshot) -> list[Document]:
     """A few of the oldest documents that have text, with their vectors. Short ones cost least."""
     rows = selection.rows_of(snapshot, selection.Scope())[:_DOCUMENTS_SEEN]
-    listed = [document for document in selection.scan(snapshot, rows, None) if document.text]
+    listed = [found for found in selection.scan(snapshot, rows, None) if found and found.text]
     shortest = sorted(listed, key=lambda document: len(document.text or ""))[:_DOCUMENTS_TRIED]
     return [found for document in shortest if (found := reading.get(snapshot, document.id))]
 

@@ -41,11 +41,8 @@ class Batch:
         return token_ids
 
     def floats(self) -> Floats:
-        shelf = self.shelf
-        vectors, steps = (
-            np.empty((self.tokens, shelf.width), np.float32),
-            np.empty(self.tokens, np.float32),
-        )
+        shelf, steps = self.shelf, np.empty(self.tokens, np.float32)
+        vectors = np.empty((self.tokens, shelf.width), np.float32)
         space = empty_decoding(shelf.width, int(self.lengths.max(initial=0)))
         compiled.decode_copies(shelf.decoder, self.places, space, vectors, steps)
         return Floats(vectors, steps, self.token_ids())
@@ -85,17 +82,23 @@ def read_batch(
     return batch, len(asked) if whole else int(np.searchsorted(asked, batch.rows[-1])) + 1
 
 
+def whole_documents(snapshot: Snapshot, batch: Batch) -> list[Document]:
+    """Each owns its arrays, so that keeping one does not keep the whole batch."""
+    vectors, _, token_ids = batch.floats()
+    spans, documents = pairwise(starts_of(batch.lengths).tolist()), []
+    for row, (start, end) in zip(batch.rows.tolist(), spans, strict=True):
+        document_id, _, text, metadata = records.read_record(snapshot.txn, row)
+        own_vectors = vectors[start:end, : snapshot.head.dimension].copy()
+        own_ids = None if token_ids[start] == NO_TOKEN else token_ids[start:end].copy()
+        documents.append(Document(document_id, own_vectors, own_ids, text, metadata))
+    return documents
+
+
 def get(snapshot: Snapshot, document_id: Id) -> Document | None:
     row = records.find_row(snapshot.txn, document_id)
     if row is None:
         return None
-    record, (batch, _) = (
-        records.read_record(snapshot.txn, row),
-        read_batch(snapshot, np.array([row])),
-    )
+    batch, _ = read_batch(snapshot, np.array([row]))
     if not len(batch.rows):
         raise Damage(f"document {document_id!r} has no live row")
-    vectors, _, token_ids = batch.floats()
-    vectors = np.ascontiguousarray(vectors[:, : snapshot.head.dimension])
-    known_ids = None if token_ids[0] == NO_TOKEN else token_ids
-    return Document(record.id, vectors, known_ids, record.text, record.metadata)
+    return whole_documents(snapshot, batch)[0]

@@ -222,11 +222,9 @@ class ShardedConnection:
         answers.missing_shards = search.missing_shards
         return answers
 
-    def scan(
-        self, where: Where | None = None, *, ids: Id | Iterable[Id] | None = None
-    ) -> ShardedCursor:
+    def scan(self, where: Where | None = None, **options: Any) -> ShardedCursor:
         """One shard after another, each in its order of insertion."""
-        return self.cursor().scan(where, ids=ids)
+        return self.cursor().scan(where, **options)
 
     def explain(self, query: ArrayLike, id: Id) -> list[Match]:
         document_id, vectors = scalars.check_id(id), self._local.encode_query(query)

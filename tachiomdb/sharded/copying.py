@@ -15,14 +15,14 @@ _BATCH_VALUES = 1 << 23
 def _documents(source: Connection | ShardedConnection) -> Iterator[Document]:
     """Every document with its vectors. Shards are read a batch from each at a time."""
     if isinstance(source, Connection):
-        yield from filter(None, (source.get(listed.id) for listed in source.scan()))
+        yield from source.scan(vectors=True)
         return
     stats, ids = source.stats(), matching_ids(source._caller, None, None)
     values = stats.tokens * (stats.dimension or 0) * source.shards
     step = _BATCH_VALUES * stats.documents // (values + 1) + 1
     for first in range(0, max(map(len, ids.values())), step):
-        asked = {shard: (own[first : first + step],) for shard, own in ids.items()}
-        for found in source._caller.read("get_many", asked, silent).values():
+        asked = {shard: (None, own[first : first + step], True) for shard, own in ids.items()}
+        for found in source._caller.read("scan", asked, silent).values():
             yield from found
 
 

@@ -1,10 +1,9 @@
 """A cursor over shards."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tachiomdb.connection import Connection
-from tachiomdb.cursor import Cursor
+from tachiomdb.cursor import Cursor, Scan
 from tachiomdb.engine.search.pipeline import Batch, Query, Request
 from tachiomdb.engine.search.selection import Scope
 from tachiomdb.sharded.calls import Caller
@@ -12,7 +11,7 @@ from tachiomdb.sharded.searching import Search
 from tachiomdb.types import Document, Hit, Id, Where, silent
 from tachiomdb.validation.requests import check_scope
 
-_SCAN_BATCH = 1024
+_WITH_VECTORS = 64  # documents in one answer
 
 
 def matching_ids(caller: Caller, where: Where | None, ids: Any) -> dict[int, list[Id]]:
@@ -21,30 +20,6 @@ def matching_ids(caller: Caller, where: Where | None, ids: Any) -> dict[int, lis
     routed = None if wanted is None else caller.route(wanted, lambda own: own)
     arguments = {shard: (where, own) for shard, own in (routed or {}).items()}
     return caller.read("ids", caller.to_all(where, None) if routed is None else arguments, silent)
-
-
-class _Scan:
-    """Not a generator, so that a failed read can be tried again instead of ending the scan."""
-
-    def __init__(self, caller: Caller, where: Where | None, ids: Iterable[Id] | None) -> None:
-        self._caller, self._where, self._documents = caller, where, list[Document]()
-        self._batches = [
-            (shard, own[first : first + _SCAN_BATCH])
-            for shard, own in matching_ids(caller, where, ids).items()
-            for first in range(0, len(own), _SCAN_BATCH)
-        ][::-1]
-
-    def __iter__(self) -> Iterator[Document]:
-        return self
-
-    def __next__(self) -> Document:
-        while not self._documents and self._batches:
-            shard, ids = self._batches[-1]
-            self._documents = self._caller.read("scan", {shard: (self._where, ids)})[shard][::-1]
-            self._batches.pop()
-        if not self._documents:
-            raise StopIteration
-        return self._documents.pop()
 
 
 class ShardedCursor(Cursor):
@@ -60,5 +35,14 @@ class ShardedCursor(Cursor):
         self._laps = search.laps
         return hits
 
-    def _documents(self, where: Where | None, ids: Any) -> Iterator[Document]:
-        return _Scan(self._caller, where, ids)
+    def _scan(self, where: Where | None, ids: Any, vectors: bool) -> Scan:
+        caller = self._caller
+
+        def read(keys: list[tuple[int, Id]], vectors: bool) -> list[Document | None]:
+            shard = keys[0][0]
+            asked = [id for at, id in keys[: _WITH_VECTORS if vectors else None] if at == shard]
+            documents = caller.read("scan", {shard: (where, asked, vectors)})[shard]
+            return list(map({document.id: document for document in documents}.get, asked))
+
+        by_shard = matching_ids(caller, where, ids)
+        return Scan([(shard, id) for shard in by_shard for id in by_shard[shard]], read, vectors)

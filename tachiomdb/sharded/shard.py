@@ -189,11 +189,10 @@ class Shard:
     def _ids(self, con: Connection, where: Where | None, ids: list[Id] | None) -> list[Id]:
         return [document.id for document in con.scan(where, ids=ids)]
 
-    def _scan(self, con: Connection, where: Where | None, ids: list[Id]) -> list[Document]:
-        return con.scan(where, ids=ids).fetchall()
-
-    def _get_many(self, con: Connection, ids: list[Id]) -> list[Document]:
-        return list(filter(None, map(con.get, ids)))
+    def _scan(
+        self, con: Connection, where: Where | None, ids: list[Id], vectors: bool
+    ) -> list[Document]:
+        return con.scan(where, ids=ids, vectors=vectors).fetchall()
 
     def _explain(
         self, con: Connection, vectors: np.ndarray, id: Id

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tachiomdb.engine import reading
 from tachiomdb.engine.search.filters import Filter, matching, matching_rows
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.storage import liveness, records
 from tachiomdb.types import Document, Id
+
+_SCANNED_TOKENS = 2048  # whose vectors are decoded at once, and fit the processor's cache
 
 
 class Scope(NamedTuple):
@@ -38,8 +41,19 @@ def rows_of(snapshot: Snapshot, scope: Scope) -> np.ndarray:
     return liveness.rows_in(select(snapshot, scope, snapshot.live()), 0, snapshot.head.next_row)
 
 
-def scan(snapshot: Snapshot, rows: np.ndarray, where: Filter | None) -> list[Document]:
-    """Those of sorted rows int64 [*] that are still live and still match, without their vectors."""
+def scan(
+    snapshot: Snapshot, rows: np.ndarray, where: Filter | None, vectors: bool = False
+) -> list[Document | None]:
+    """For sorted rows int64 [*], each one's document, or None if it is gone or no longer matches.
+
+    With `vectors` it may stop early, after at least one.
+    """
     left = matching_rows(snapshot, where, liveness.still_live(snapshot.txn, rows))
-    found = (records.read_record(snapshot.txn, row) for row in left.tolist())
-    return [Document(record.id, None, None, record.text, record.metadata) for record in found]
+    if vectors and len(left):
+        batch, count = reading.read_batch(snapshot, left, _SCANNED_TOKENS)
+        rows, left = rows[rows <= left[count - 1]], batch.rows
+        found = reading.whole_documents(snapshot, batch)
+    else:
+        stored = (records.read_record(snapshot.txn, row) for row in left.tolist())
+        found = [Document(record.id, None, None, record.text, record.metadata) for record in stored]
+    return list(map(dict(zip(left.tolist(), found, strict=True)).get, rows.tolist()))
