@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NamedTuple, Self, get_args
@@ -31,6 +31,7 @@ from tachiomdb.types import (
     Added,
     ArrayLike,
     Document,
+    Documents,
     Hit,
     Id,
     Match,
@@ -47,6 +48,7 @@ from tachiomdb.validation import requests, scalars
 from tachiomdb.validation.documents import check_document, prepare_all
 from tachiomdb.validation.filters import check_where
 from tachiomdb.validation.metadata import check_metadata
+from tachiomdb.validation.rows import count_of
 from tachiomdb.words.analyser import analyser_for
 from tachiomdb.words.keywords import matching_spans, read_keywords
 
@@ -148,11 +150,11 @@ class Connection:
 
     # Writing
 
-    def _prepared(self, docs: Iterable[Document]) -> Iterator[Prepared]:
+    def _prepared(self, docs: Documents) -> Iterator[Prepared]:
         self._encoding.before_writing()
         return prepare_all(self._encoding.documents(docs), self._codec)
 
-    def encode(self, docs: Iterable[Document]) -> list[Document]:
+    def encode(self, docs: Documents) -> list[Document]:
         """The documents, with the model's vectors for those that have only text."""
         self._transactions.check_open()
         return list(self._encoding.documents(docs))
@@ -184,26 +186,24 @@ class Connection:
         """Add a document, or replace the whole of the one with its id."""
         self.upsert_many([Document(id, vectors, token_ids, text, metadata)])
 
-    def insert_many(self, docs: Iterable[Document]) -> None:
+    def insert_many(self, docs: Documents) -> None:
         """Insert all of the documents or none."""
         self._collection.insert(self._prepared(docs), replace=False)
 
-    def upsert_many(self, docs: Iterable[Document]) -> None:
+    def upsert_many(self, docs: Documents) -> None:
         """Upsert all of the documents or none."""
         self._collection.insert(self._prepared(docs), replace=True)
 
-    def load(
-        self, docs: Iterable[Document], *, index: bool = True, progress: Progress | None = None
-    ) -> int:
+    def load(self, docs: Documents, *, index: bool = True, progress: Progress | None = None) -> int:
         """Upsert any number of documents in bounded memory, and index them; return how many.
 
+        They are `Document`s, dicts, or the rows of a table.
         It commits batch by batch: a bad document stops it, and the batches before it stay.
         Without `index`, indexing waits for `maintain`, so that many calls cost no more than one.
         """
-        total = len(docs) if isinstance(docs, Sized) else None
         prepared, index = self._prepared(docs), scalars.check_flag("index", index)
         report = scalars.check_progress(progress)
-        return self._upkeep.load(self._prefix, prepared, total, index, report)
+        return self._upkeep.load(self._prefix, prepared, count_of(docs), index, report)
 
     def update(self, id: Id, *, metadata: Metadata | None) -> None:
         """Replace a document's metadata. An unknown id raises `IntegrityError`."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from tachiomdb.queries import prepare_query
 from tachiomdb.types import ArrayLike, Document, Hit, Id, Mode, SearchSettings, Stage, Where
 from tachiomdb.validation.requests import check_request, check_scope
 from tachiomdb.validation.scalars import check_count, check_flag
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Description = tuple[tuple[str, None, None, None, None, None, None], ...]
 
@@ -153,6 +156,24 @@ class Cursor:
 
     def fetchall(self) -> list[Any]:
         return list(self._results())
+
+    def to_arrow_reader(self, *, vectors: bool = True) -> "pyarrow.RecordBatchReader":
+        """The remaining rows as a stream, with a column for each key of their metadata.
+
+        A scan's have their vectors, so that `load` takes them back, unless `vectors` is false.
+        """
+        from tachiomdb.arrow import reader_of
+
+        rows, vectors = self._results(), check_flag("vectors", vectors)
+        self._rows = iter(())
+        if not isinstance(rows, Scan):
+            return reader_of(hits := list(rows), hits, self.description == _HIT_COLUMNS, None)
+        dimension = self.connection.stats().dimension if vectors else None
+        return reader_of(rows.rest(vectors=False), rows.rest(vectors), False, dimension)
+
+    def to_arrow(self, *, vectors: bool = True) -> "pyarrow.Table":
+        """All of `to_arrow_reader` as one table."""
+        return self.to_arrow_reader(vectors=vectors).read_all()
 
     def close(self) -> None:
         self._closed, self._rows = True, None

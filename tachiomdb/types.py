@@ -1,8 +1,8 @@
 """The plain types of the public API: documents, hits, options and reports."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 Id: TypeAlias = str | int
 Metadata: TypeAlias = Mapping[str, Any]
@@ -16,6 +16,16 @@ class Document(NamedTuple):
     token_ids: ArrayLike = None  # int [tokens], each vector's vocabulary id
     text: str | None = None
     metadata: Metadata | None = None
+
+
+class Table(Protocol):
+    """Such as those of Arrow, pandas and Polars."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+# Rows, tables, one table, or a dict of columns. A Hugging Face dataset is an iterable of rows.
+Documents: TypeAlias = Iterable[Document | Mapping[str, Any] | Table] | Table | Mapping[str, Any]
 
 
 class Hit(NamedTuple):

@@ -1,7 +1,7 @@
 """Encoding documents and queries that come as text."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ from tachiomdb.encoding.model import Model
 from tachiomdb.engine.collection import Collection
 from tachiomdb.errors import DataError
 from tachiomdb.index.workers import Workers, available_cores
-from tachiomdb.types import ArrayLike, Document, Encoded, Match
-from tachiomdb.validation.documents import check_document, check_record, each_document
+from tachiomdb.types import ArrayLike, Document, Documents, Encoded, Match
+from tachiomdb.validation.documents import check_document, check_record
 from tachiomdb.validation.requests import check_query
+from tachiomdb.validation.rows import each_document
 from tachiomdb.validation.scalars import check_string
 
 MAX_ENCODED_TEXT = 1 << 20  # characters, so that a text has no more tokens than a document may
@@ -75,12 +76,12 @@ class Encoding:
             else:
                 yield _joined(document, next(made))
 
-    def documents(self, documents: Iterable[Document]) -> Iterator[Document]:
+    def documents(self, documents: Documents) -> Iterator[Document]:
         """The documents in order, with vectors added to those that have only text."""
         batch: list[Document] = []
         size = 0
         for document in each_document(documents):
-            has_vectors = not isinstance(document, Document) or document.vectors is not None
+            has_vectors = document.vectors is not None
             if has_vectors and not batch:
                 yield document
                 continue

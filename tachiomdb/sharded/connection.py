@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, NoReturn, Self
@@ -20,6 +20,7 @@ from tachiomdb.sharded.writing import Writes
 from tachiomdb.types import (
     ArrayLike,
     Document,
+    Documents,
     Hit,
     Id,
     Match,
@@ -34,6 +35,7 @@ from tachiomdb.types import (
 from tachiomdb.validation import requests, scalars
 from tachiomdb.validation.filters import check_where
 from tachiomdb.validation.metadata import check_metadata
+from tachiomdb.validation.rows import count_of
 
 
 def folder_on_each_machine(path: PathLike) -> str:
@@ -138,7 +140,7 @@ class ShardedConnection:
 
     # Writing
 
-    def encode(self, docs: Iterable[Document]) -> list[Document]:
+    def encode(self, docs: Documents) -> list[Document]:
         return self._local.encode(docs)
 
     def insert(self, id: Id, vectors: ArrayLike = None, **fields: Any) -> None:
@@ -147,20 +149,15 @@ class ShardedConnection:
     def upsert(self, id: Id, vectors: ArrayLike = None, **fields: Any) -> None:
         self.upsert_many([Document(id, vectors, **fields)])
 
-    def insert_many(self, docs: Iterable[Document]) -> None:
+    def insert_many(self, docs: Documents) -> None:
         self._writes.insert(docs)
 
-    def upsert_many(self, docs: Iterable[Document]) -> None:
+    def upsert_many(self, docs: Documents) -> None:
         self._writes.upsert(docs)
 
-    def load(
-        self, docs: Iterable[Document], *, index: bool = True, progress: Progress | None = None
-    ) -> int:
-        total, index = (
-            len(docs) if isinstance(docs, Sized) else None,
-            scalars.check_flag("index", index),
-        )
-        stored = self._writes.load(docs, total, scalars.check_progress(progress))
+    def load(self, docs: Documents, *, index: bool = True, progress: Progress | None = None) -> int:
+        index = scalars.check_flag("index", index)
+        stored = self._writes.load(docs, count_of(docs), scalars.check_progress(progress))
         if index:
             self.maintain(progress=progress)
         return stored

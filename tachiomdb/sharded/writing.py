@@ -1,6 +1,6 @@
 """Checking documents for all shards at once, and sending each to its own."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from typing import Any
@@ -10,7 +10,7 @@ from tachiomdb.engine import limits
 from tachiomdb.engine.writer import check_dimension
 from tachiomdb.errors import DataError, IntegrityError, ShardError
 from tachiomdb.sharded.calls import Caller, raise_failures
-from tachiomdb.types import Document, Id, Progress, silent
+from tachiomdb.types import Document, Documents, Id, Progress, silent
 from tachiomdb.validation.documents import check_document
 
 _MOST_BATCH_BYTES = 256 << 20
@@ -32,7 +32,7 @@ class Writes:
         routed = self._caller.route(documents, attrgetter("id"))
         self._caller.write(method, {shard: (own, *more) for shard, own in routed.items()})
 
-    def _checked(self, documents: Iterable[Document]) -> Iterator[Document]:
+    def _checked(self, documents: Documents) -> Iterator[Document]:
         """The documents, encoded if need be, and made of NumPy arrays and plain types."""
         self._caller.check_writable()
         dimension = self._dimension or 0
@@ -44,10 +44,10 @@ class Writes:
             token_ids = None if token_ids is None else token_ids.copy()
             yield Document(record.id, vectors.copy(), token_ids, record.text, record.metadata)
 
-    def upsert(self, documents: Iterable[Document]) -> None:
+    def upsert(self, documents: Documents) -> None:
         self._send("upsert", list(self._checked(documents)))
 
-    def insert(self, documents: Iterable[Document]) -> None:
+    def insert(self, documents: Documents) -> None:
         checked, ids = list(self._checked(documents)), set[Id]()
         for document in checked:
             if document.id in ids:
@@ -65,7 +65,7 @@ class Writes:
             raise
         self._in_doubt -= ids
 
-    def _batches(self, documents: Iterable[Document]) -> Iterator[list[Document]]:
+    def _batches(self, documents: Documents) -> Iterator[list[Document]]:
         most = min(limits.LOAD_BYTES * len(self._caller.shards), _MOST_BATCH_BYTES)
         batch, size = [], 0
         for document in self._checked(documents):
@@ -77,7 +77,7 @@ class Writes:
         if batch:
             yield batch
 
-    def load(self, documents: Iterable[Document], total: int | None, progress: Progress) -> int:
+    def load(self, documents: Documents, total: int | None, progress: Progress) -> int:
         """The shards store one batch while the next is read and encoded."""
         stored = 0
 

@@ -37,11 +37,5 @@ def check_document(document: Document) -> tuple[Record, np.ndarray, np.ndarray |
     return record._replace(tokens=len(vectors)), vectors, token_ids
 
 
-def each_document(documents: Iterable[Document]) -> Iterator[Document]:
-    if isinstance(documents, Document) or not isinstance(documents, Iterable):
-        raise DataError(f"expected an iterable of Documents, not a {type(documents).__name__}")
-    yield from documents
-
-
 def prepare_all(documents: Iterable[Document], codec: Codec) -> Iterator[Prepared]:
     return (prepare(*check_document(document), codec) for document in documents)

@@ -8,7 +8,7 @@ from typing import Any
 from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
-from tachiomdb import DataError, Document
+from tachiomdb.arrow import rows_of
 from tachiomdb.integrations.ray.connecting import connect_shards
 from tachiomdb.sharded import ShardedConnection, folder_on_each_machine
 
@@ -16,27 +16,17 @@ _ARRAYS = ("vectors", "token_ids")
 _ROWS_AT_ONCE = 1024
 
 
-def _documents(block: Any) -> Iterator[Document]:
-    """Columns that a `Document` has no field for become metadata."""
+def _rows(block: Any) -> Iterator[dict[str, Any]]:
+    """Ray has types of its own for arrays, so it converts those columns."""
     table = BlockAccessor.for_block(block).to_arrow()
-    if len(table) and "id" not in table.column_names:
-        raise DataError("the rows need an id column, or a task that ran twice would repeat them")
     arrays = [name for name in _ARRAYS if name in table.column_names]
     empty = [name for name in arrays if table[name].null_count == len(table)]
     table, arrays = table.drop_columns(empty), [name for name in arrays if name not in empty]
     for first in range(0, len(table), _ROWS_AT_ONCE):
         rows = table.slice(first, _ROWS_AT_ONCE)
         columns = BlockAccessor.for_block(rows).to_numpy(arrays) if arrays else {}
-        for number, fields in enumerate(
-            rows.drop_columns(arrays).to_pylist(maps_as_pydicts="strict")
-        ):
-            vectors, token_ids = (columns[n][number] if n in columns else None for n in _ARRAYS)
-            if vectors is not None and vectors.dtype.kind == "O":  # from a list of lists
-                vectors = list(vectors)
-            name, text, metadata = (fields.pop(n, None) for n in ("id", "text", "metadata"))
-            if fields and isinstance(metadata, dict | None):  # anything else is refused later
-                metadata = (metadata or {}) | fields
-            yield Document(name, vectors, token_ids, text, metadata)
+        for number, fields in enumerate(rows_of(rows.drop_columns(arrays))):
+            yield fields | {name: cells[number] for name, cells in columns.items()}
 
 
 class ShardSink(Datasink):
@@ -59,7 +49,7 @@ class ShardSink(Datasink):
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> int:
         with self._connect() as con:
-            return con.load((row for block in blocks for row in _documents(block)), index=False)
+            return con.load((row for block in blocks for row in _rows(block)), index=False)
 
     def on_write_complete(self, write_result: Any) -> None:
         held, self._held = self._held or self._connect(), None

@@ -1,0 +1,135 @@
+"""Documents as users hold them: `Document`s, dicts, and the rows of tables."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from functools import lru_cache
+from typing import Any
+
+from tachiomdb import tagged
+from tachiomdb.errors import DataError
+from tachiomdb.types import Document, Documents
+from tachiomdb.validation.metadata import is_missing
+from tachiomdb.validation.scalars import show
+
+_ROWS_AT_ONCE = 1024
+
+
+@lru_cache(64)
+def _field_columns(columns: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The column for each field of a `Document`, in any letter case."""
+    found = []
+    for field in Document._fields:
+        alike = [name for name in columns if isinstance(name, str) and name.lower() == field]
+        if len(alike) > 1 and field not in alike:
+            raise DataError(f"the columns {alike[0]!r} and {alike[1]!r} could each be the {field}")
+        found.append(alike[0] if len(alike) == 1 else field)
+    if found[0] not in columns:
+        raise DataError(f"a document needs an 'id', and this one has only {show(list(columns))}")
+    return tuple(found)
+
+
+def _given(cell: Any) -> Any:
+    """pandas fills an empty cell of any type with NaN."""
+    return None if is_missing(cell) or (isinstance(cell, float) and cell != cell) else cell
+
+
+def _document_of(row: Mapping[str, Any]) -> Document:
+    """What a `Document` has no field for joins the metadata."""
+    others = dict(row)
+    cells = (_given(others.pop(column, None)) for column in _field_columns(tuple(others)))
+    document = Document(*cells)
+    metadata, owner = document.metadata, f"the metadata of document {show(document.id)}"
+    if isinstance(metadata, str):
+        try:
+            metadata = tagged.loads(metadata)
+        except ValueError as error:
+            raise DataError(f"{owner} is a str, but not JSON: {error}") from error
+    if others and isinstance(metadata, Mapping | None):  # anything else is refused later
+        if twice := others.keys() & (metadata or {}).keys():
+            raise DataError(f"{owner} has the key {twice.pop()!r}, which is also a column")
+        metadata = {**(metadata or {}), **others}
+    return document._replace(metadata=metadata)
+
+
+def _is_a(value: object, module: str, *classes: str) -> bool:
+    """Without importing the module: if nobody has, the value cannot be from it."""
+    return isinstance(value, tuple(getattr(sys.modules.get(module), c, ()) for c in classes))
+
+
+def _is_table(value: object) -> bool:
+    is_dataset = _is_a(value, "datasets", "Dataset", "IterableDataset")
+    return is_dataset or hasattr(value, "__arrow_c_stream__")
+
+
+def _pandas_cells(column: Any) -> list[Any]:
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        from tachiomdb import arrow
+
+        return arrow.cells_of(column, str(column.name))
+    return list(map(_given, column.tolist()))
+
+
+def _pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
+    """Not through Arrow, which would copy the whole frame, and refuses a matrix in a cell."""
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise DataError(f"the table has two columns named {twice!r}")
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    for first in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.iloc[first : first + _ROWS_AT_ONCE]
+        columns = {name: _pandas_cells(part.index.get_level_values(name)) for name in levels}
+        yield from _zipped(columns | {name: _pandas_cells(cells) for name, cells in part.items()})
+
+
+def _zipped(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _column_rows(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if columns and all(map(_is_table, columns.values())) and "id" not in columns:
+        raise DataError(f"expected one table, but there are several: pick one of {list(columns)}")
+    listed = (c for c in columns.values() if isinstance(c, Sized) and not isinstance(c, str))
+    lengths = list(map(len, listed))
+    if len(lengths) < len(columns) or len(set(lengths)) != 1:
+        raise DataError("a dict must hold columns of one length: put a single document in a list")
+    return _zipped(columns)
+
+
+def _table_rows(table: Any) -> Iterator[dict[str, Any]]:
+    if _is_a(table, "pandas", "DataFrame"):
+        yield from _pandas_rows(table)
+    elif hasattr(table, "__arrow_c_stream__"):
+        from tachiomdb import arrow
+
+        yield from arrow.rows_of(table)
+    else:
+        for batch in table.with_format("arrow").iter(batch_size=_ROWS_AT_ONCE):
+            yield from _table_rows(batch)
+
+
+def each_document(given: Documents) -> Iterator[Document]:
+    """They are not checked yet. Tables are read a few rows at a time."""
+    if isinstance(given, Mapping):
+        given = _column_rows(given)
+    elif _is_table(given) and not _is_a(given, "pandas", "Series"):
+        given = _table_rows(given)
+    elif isinstance(given, Document | str) or not isinstance(given, Iterable):
+        raise DataError(
+            f"expected an iterable of Documents or dicts, or a table, not a {type(given).__name__}"
+        )
+    for item in given:
+        if isinstance(item, Document):
+            yield item
+        elif isinstance(item, Mapping):
+            yield _document_of(item)
+        elif _is_table(item):
+            yield from map(_document_of, _table_rows(item))
+        else:
+            raise DataError(f"expected a tachiomdb.Document or a dict, not a {type(item).__name__}")
+
+
+def count_of(given: Documents) -> int | None:
+    """How many documents `each_document` will give, if that is known."""
+    holds_tables = isinstance(given, list | tuple) and any(map(_is_table, given[:1]))
+    is_known = isinstance(given, Sized) and not isinstance(given, Mapping) and not holds_tables
+    return len(given) if is_known else None
