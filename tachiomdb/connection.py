@@ -43,6 +43,7 @@ from tachiomdb.types import (
     Stats,
     StoredAs,
     Where,
+    silent,
 )
 from tachiomdb.validation import requests, scalars
 from tachiomdb.validation.documents import check_document, prepare_all
@@ -220,6 +221,11 @@ class Connection:
         """Delete the documents that have one of the ids and match the filter; return how many."""
         scope = requests.check_deletion(ids, where)
         return self._collection.write(lambda writer: writer.delete(scope))
+
+    def clear(self) -> None:
+        """Delete every document, and forget the dimension and any model but this connection's."""
+        self._upkeep.run("clear", self._prefix, Maintenance.clear, silent)
+        self._encoding.attach(self._collection)
 
     def add(
         self,

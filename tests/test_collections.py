@@ -7,7 +7,7 @@ import pytest
 from oracle import Language, WordEncoder, as_truth, assert_exact, eventually, recall
 
 import tachiomdb
-from tachiomdb import DataError, OperationalError, ProgrammingError, SearchSettings
+from tachiomdb import DataError, Document, OperationalError, ProgrammingError, SearchSettings
 from tachiomdb.encoders import pretrained
 
 EYE = np.eye(4)
@@ -176,3 +176,30 @@ def test_a_model_whose_record_was_rolled_back_is_recorded_with_its_next_write(co
     con.rollback()
     texts.insert("a", text="tea")
     assert texts.model_info().name == "words"
+
+
+@pytest.mark.parametrize("name", [None, "named"])
+def test_a_cleared_collection_takes_another_dimension_and_model(path, small_limits, name):
+    with tachiomdb.connect(path, collection=name, model=WordEncoder()) as con:
+        con.load(Document(n, text=f"green tea number {n} " * 5) for n in range(200))
+        con.insert("tail", text="black tea")
+        assert con.stats().centroids
+    with tachiomdb.connect(path, collection=name) as con:
+        old = con.get(0).vectors
+        assert con.search(old, keywords="tea", mode="hybrid").rowcount == 10
+        with tachiomdb.connect(path, collection=name) as reader, reader.snapshot():
+            assert len(reader) == 201
+            con.clear()
+            assert reader.search(old).rowcount == 10
+        assert (len(con), con.stats().dimension, con.model_info()) == (0, None, None)
+        con.check()
+        language = Language(dimension=old.shape[1] + 24)
+        documents = [d._replace(text="coffee") for d in language.documents(200)]
+        con.insert_many(documents)
+        con.maintain()
+        assert con.search(documents[7].vectors).fetchone().id == 7 and con.stats().centroids
+        assert (con.count({"$text": "tea"}), con.count({"$text": "coffee"})) == (0, 200)
+        with pytest.raises(tachiomdb.DataError, match="dimension"):
+            con.search(old)
+        con.clear()
+    assert tachiomdb.compact(path).documents == 0

@@ -21,7 +21,14 @@ from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import catalogue, records
 from tachiomdb.storage.copies import copy_address, drop_copies, read_value, write_value
 from tachiomdb.storage.fields import Entries, entries_of
-from tachiomdb.storage.manifest import LexiconInfo, Replacement, write_model
+from tachiomdb.storage.manifest import (
+    Head,
+    LexiconInfo,
+    Manifest,
+    Replacement,
+    forget_model,
+    write_model,
+)
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
 from tachiomdb.storage.transaction import Transaction
@@ -139,6 +146,16 @@ class Writer(Snapshot):
                 head.churn += record.tokens
                 head.unsealed_tokens -= record.tokens if row >= head.seal_from else 0
         return before - head.documents
+
+    def clear(self) -> None:
+        """Rows and parts are numbered on, since other processes cache them by their numbers."""
+        self.delete(Scope())
+        old = self.head
+        drop_copies(self.txn, 0, old.next_row)
+        Manifest().write(self.txn)
+        forget_model(self.txn)
+        self._head = new = Head(old.stored_as, next_part=old.next_part, language=old.language)
+        new.next_row = new.seal_from = new.texts_from = old.next_row
 
     def _row_of(self, document_id: Id) -> int:
         row = records.find_row(self.txn, document_id)

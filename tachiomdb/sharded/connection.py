@@ -299,11 +299,11 @@ class ShardedConnection:
 
     def transaction(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ProgrammingError(
-            "shards have no transactions or snapshots, nor rename and add, which need them: "
+            "shards have no transactions or snapshots, nor rename, add and clear, which need them: "
             "each call is atomic on each shard"
         )
 
-    snapshot = begin = rename = add = transaction
+    snapshot = begin = rename = add = clear = transaction
 
     def commit(self) -> None:
         """There is never a transaction to end."""

@@ -158,3 +158,8 @@ class Maintenance:
         self.sweep()
         self.train(fewest_tokens=1, centroids=centroids)
         self.catch_up(may_train=False)
+
+    def clear(self) -> None:
+        """It takes the turn, so that no work on the old vectors is published afterwards."""
+        self.write(Writer.clear)
+        self.sweep()
