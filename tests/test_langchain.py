@@ -5,6 +5,10 @@ from tachiomdb import DataError, ProgrammingError
 
 standard = pytest.importorskip("langchain_tests.integration_tests")
 
+from langchain_core.documents import Document  # noqa: E402
+from langchain_core.embeddings import DeterministicFakeEmbedding  # noqa: E402
+from langchain_core.vectorstores import InMemoryVectorStore  # noqa: E402
+
 from tachiomdb.integrations.langchain import TachiomVectorStore  # noqa: E402
 
 
@@ -43,8 +47,6 @@ def test_an_integer_id_is_reached_by_its_digits(path):
 
 
 def test_other_embeddings_of_the_same_size_are_refused(path):
-    from langchain_core.embeddings import DeterministicFakeEmbedding
-
     class Other(DeterministicFakeEmbedding):
         def embed_query(self, text):
             return super().embed_query(text)[::-1]
@@ -65,4 +67,51 @@ def test_a_retriever_takes_a_mode(path):
     assert (
         store.similarity_search("tea", 1, filter={"$text": "walrus"})[0].page_content == "a walrus"
     )
+    store.close()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda embeddings, folder: TachiomVectorStore(embeddings),
+        lambda embeddings, folder: TachiomVectorStore(embedding=embeddings),
+        lambda embeddings, folder: TachiomVectorStore.from_documents([], embeddings),
+        lambda embeddings, folder: TachiomVectorStore(
+            collection_name="example", embedding_function=embeddings, persist_directory=folder
+        ),
+    ],
+)
+async def test_it_answers_as_langchains_own_store_does(tmp_path, make):
+    embeddings = DeterministicFakeEmbedding(size=64)
+    vector = embeddings.embed_query("a question")
+
+    async def answers(store):
+        store.add_documents([Document(f"t{n}", id=str(n), metadata={"n": n}) for n in range(12)])
+        store.delete(ids=["3"], unknown=True)
+        varied = store.as_retriever(search_type="mmr", search_kwargs={"k": 5, "fetch_k": 9})
+        found = [
+            store.similarity_search("t1"),
+            await store.asimilarity_search("t2", k=2),
+            store.similarity_search("t1", filter=lambda document: document.metadata["n"] > 6),
+            store.similarity_search_by_vector(vector),
+            store.max_marginal_relevance_search_by_vector(vector, 3, lambda_mult=0.2),
+            *varied.batch(["one", "two"]),
+            await varied.ainvoke("three"),
+        ]
+        return found, [score for _, score in store.similarity_search_with_score("t1")]
+
+    found, scores = await answers(store := make(embeddings, tmp_path / "new"))
+    expected, expected_scores = await answers(InMemoryVectorStore(embeddings))
+    assert found == expected and scores == pytest.approx(expected_scores, abs=1e-3)
+    store.close()
+
+
+def test_varied_hits_of_many_tokens_leave_out_a_near_copy():
+    texts = ["green tea leaves", "green tea leaves too", "green tea or a walrus", "zebra"]
+    store = TachiomVectorStore.from_texts(texts, WordEncoder(), ids=list("abcd"))
+    found = store.max_marginal_relevance_search("green tea leaves", 2, 3, lambda_mult=0.3)
+    assert {found[0].id} < {"a", "b"} and found[1].id == "c"
+    query = store.connection.encode_query("zebra")
+    assert store.similarity_search_by_vector(query, 1)[0].id == "d"
+    assert store.delete(["c", "d"], where={"$text": "zebra"}) and len(store.connection) == 3
     store.close()
