@@ -41,8 +41,23 @@ def test_the_forms_that_pylate_passes(tmp_path):
     index.update_documents(["a"], [eye[:2]]).remove_documents(["b"])
     np.testing.assert_allclose(index.get_documents_embeddings([["a"]]), [[eye[:2]]], atol=1e-6)
     index.connection.close()
-    with TachiomDBIndex(tmp_path, override=True).connection as con:
-        assert len(con) == 0
+
+
+def test_the_output_for_a_single_text(tmp_path):
+    eye, index = torch.eye(4), TachiomDBIndex(tmp_path)
+    single = {"token_embeddings": eye, "input_ids": torch.arange(4), "masks": eye[1] == 0}
+    index.add_documents("a", single).add_documents(["b"], eye[1:2], documents_token_ids=[9])
+    assert [index.connection.get(name).token_ids.tolist() for name in "ab"] == [[0, 2, 3], [9]]
+    assert index(single, k=1) == [[{"id": "a", "score": pytest.approx(3)}]]
+    index.connection.close()
+
+
+def test_override_starts_afresh_while_the_old_index_is_open(tmp_path):
+    old = TachiomDBIndex(tmp_path).add_documents("a", np.eye(4))
+    new = TachiomDBIndex(tmp_path, override=True).add_documents("b", np.eye(6))
+    assert [hit["id"] for hit in new(np.eye(6))[0]] == ["b"]
+    old.connection.close()
+    new.connection.close()
 
 
 def test_keywords_are_matched_in_the_texts(tmp_path):

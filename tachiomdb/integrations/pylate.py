@@ -16,31 +16,42 @@ with needs_extra("pylate", "the PyLate index"):
     from pylate.indexes.base import Base
 
 
-def _as_batch(embeddings: Any) -> Any:
-    """PyLate passes one text's [tokens, dim] as readily as a list of them."""
-    return [embeddings] if len(embeddings) and np.ndim(embeddings[0][0]) == 0 else embeddings
+def _as_batch(values: Any, depth: int = 2) -> Any:
+    """PyLate gives one text's array, of that many dimensions, as readily as a list of them."""
+    first = values
+    for _ in range(depth):
+        if first is None or not len(first):
+            return values
+        first = first[0]
+    return [values] if np.ndim(first) == 0 else values
+
+
+def _unpadded(encoded: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The vectors and token ids of each text, from `encode(..., output_value=None)`."""
+    masks, ids = _as_batch(encoded["masks"], 1), _as_batch(encoded["input_ids"], 1)
+    vectors = _as_batch(encoded["token_embeddings"])
+    return (
+        [own[mask] for own, mask in zip(vectors, masks, strict=True)],
+        [own[mask] for own, mask in zip(ids, masks, strict=True)],
+    )
 
 
 def _documents(
     ids: Id | Sequence[Id], embeddings: Any, token_ids: Any, texts: Any
 ) -> Iterator[Document]:
-    names = [ids] if isinstance(ids, str | int) else ids
-    if isinstance(embeddings, Mapping):  # from encode(..., output_value=None), still padded
-        masks = embeddings["masks"]
-        token_ids = [own[mask] for own, mask in zip(embeddings["input_ids"], masks, strict=True)]
-        embeddings = [e[m] for e, m in zip(embeddings["token_embeddings"], masks, strict=True)]
-    embeddings = _as_batch(embeddings)
-    token_ids = [None] * len(embeddings) if token_ids is None else token_ids
-    texts = (
-        [None] * len(embeddings) if texts is None else [texts] if isinstance(texts, str) else texts
-    )
+    if isinstance(embeddings, Mapping):
+        embeddings, token_ids = _unpadded(embeddings)
+    names, embeddings = [ids] if isinstance(ids, str | int) else ids, _as_batch(embeddings)
+    nothing = [None] * len(embeddings)
+    token_ids = nothing if token_ids is None else _as_batch(token_ids, 1)
+    texts = nothing if texts is None else [texts] if isinstance(texts, str) else texts
     if not len(names) == len(embeddings) == len(token_ids) == len(texts):
         raise DataError("the ids, embeddings, token ids and texts differ in number")
     return map(Document, names, embeddings, token_ids, texts)
 
 
 class TachiomDBIndex(Base):
-    """The file `index_folder/index_name.tdb`. `override` deletes the documents that it has."""
+    """The file `index_folder/index_name.tdb`. `override` clears it."""
 
     is_end_to_end_index = True
 
@@ -55,7 +66,7 @@ class TachiomDBIndex(Base):
         self.connection = tachiomdb.connect(Path(index_folder, f"{index_name}.tdb"))
         self.effort = effort
         if override:
-            self.connection.delete(document.id for document in self.connection.scan())
+            self.connection.clear()
 
     def add_documents(
         self,
@@ -81,6 +92,8 @@ class TachiomDBIndex(Base):
         self, queries_embeddings: Any, k: int = 10, subset: Any = None, **options: Any
     ) -> list[list[dict[str, Any]]]:
         """The options, such as `mode` and `keywords`, are those of `search_many`."""
+        if isinstance(queries_embeddings, Mapping):
+            queries_embeddings, _ = _unpadded(queries_embeddings)
         queries, options = _as_batch(queries_embeddings), {"effort": self.effort} | options
         found = self.connection.search_many(queries, k, ids=subset, **options)
         return [[{"id": hit.id, "score": hit.score} for hit in hits] for hits in found]
