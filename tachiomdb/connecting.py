@@ -10,11 +10,7 @@ from tachiomdb.engine.registry import Lease
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.storage.claim import Access
 from tachiomdb.storage.creating import create_if_missing, create_private
-from tachiomdb.types import (
-    MaintenanceMode,
-    ModelInfo,
-    StoredAs,
-)
+from tachiomdb.types import MaintenanceMode, ModelInfo, StoredAs
 from tachiomdb.validation import scalars
 
 
@@ -39,10 +35,8 @@ def connect(
     """
     name = scalars.check_path(path)
     scalars.check_choice("maintenance", maintenance, get_args(MaintenanceMode))
-    timeout, wanted = (
-        scalars.check_timeout(timeout),
-        check_wanted(collection, vectors, model, language),
-    )
+    timeout = scalars.check_timeout(timeout)
+    wanted = check_wanted(collection, vectors, model, language)
     access = Access.PRIVATE if isinstance(path, str) and path == ":memory:" else Access.SHARED
     if not readonly and not os.path.exists(name):
         wanted.encoding.load_if_named()

@@ -40,7 +40,8 @@ def _passage(text: str, spans: Sequence[Span]) -> str:
     strong = {at for span in spans for at in range(*span)}
     first = spans[0][0] - _SHOWN_CHARACTERS // 2 if spans else 0
     first = max(0, min(first, len(text) - _SHOWN_CHARACTERS))
-    end, shown = first + _SHOWN_CHARACTERS, ["..."] * (first > 0)
+    end = first + _SHOWN_CHARACTERS
+    shown = ["..."] if first else []
     for word in _SHOWN_PIECE.finditer(text, first, end):
         if word[0].isspace():
             _, newline, indent = word[0].rpartition("\n")

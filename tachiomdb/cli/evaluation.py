@@ -50,7 +50,8 @@ def questions(
     con: Connection, queries: dict[Id, Any], texts: dict[Id, str], mode: Mode
 ) -> dict[Id, Question]:
     """From queries as text or vectors. Text is encoded now, so that it is not timed."""
-    by_name, made = {str(name): text for name, text in texts.items()}, {}
+    by_name = {str(name): text for name, text in texts.items()}
+    made = {}
     for name, query in queries.items():
         if mode != "semantic" and str(name) not in by_name:
             raise DataError(f"{mode} search needs text, and queries.jsonl has no query {name!r}")

@@ -15,10 +15,8 @@ from tachiomdb.errors import ProgrammingError
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 WEIGHTS = "model.safetensors"
 
-_MODEL_SETTINGS, _TRANSFORMER_SETTINGS = (
-    "config_sentence_transformers.json",
-    "sentence_bert_config.json",
-)
+_MODEL_SETTINGS = "config_sentence_transformers.json"
+_TRANSFORMER_SETTINGS = "sentence_bert_config.json"
 _PYLATE_KEYS = {"query_prefix", "document_prefix", "query_length", "document_length"}
 _USUAL_QUERY_LENGTH, _USUAL_DIMENSION = 32, 128
 # The transformer's settings that are honoured or do not matter, and the only value of some others.

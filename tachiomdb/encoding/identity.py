@@ -34,7 +34,8 @@ def with_sketch(info: ModelInfo, encoder: Encoder, is_query: bool) -> ModelInfo:
     """With the encoder's sketch of one side. Whatever the encoder raises is passed on."""
     text = sketches.QUERY_PROBE if is_query else sketches.DOCUMENT_PROBE
     vectors = probe(encoder, text, is_query)
-    info, sketch = info._replace(dimension=vectors.shape[1]), sketches.make_sketch(vectors)
+    info = info._replace(dimension=vectors.shape[1])
+    sketch = sketches.make_sketch(vectors)
     return info._replace(query_sketch=sketch) if is_query else info._replace(document_sketch=sketch)
 
 

@@ -51,7 +51,8 @@ class Batch:
                     self.failures[edit.path] = str(error)
 
     def _encode(self, edits: list[Edit]) -> list[Document]:
-        fresh, encoded = [document for edit in edits for document in edit.fresh], []
+        fresh = [document for edit in edits for document in edit.fresh]
+        encoded = []
         for first in range(0, len(fresh), BATCH_TEXTS):
             if len(fresh) > 2 * BATCH_TEXTS:
                 self._report(f"encoding {edits[-1].path.name}", first, len(fresh))

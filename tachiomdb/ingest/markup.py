@@ -28,7 +28,8 @@ def _parts(lines: list[str], marks: Marks) -> Iterator[Heading | Section]:
 
 def _is_underlined(lines: list[str], at: int) -> bool:
     """Whether a line of text that starts in the first column has a rule below it."""
-    line, below = lines[at], lines[at + 1].rstrip() if at + 1 < len(lines) else ""
+    line = lines[at]
+    below = lines[at + 1].rstrip() if at + 1 < len(lines) else ""
     return bool(line[:1].strip() and _RULE.fullmatch(below) and not _RULE.fullmatch(line.rstrip()))
 
 

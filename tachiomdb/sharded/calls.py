@@ -11,9 +11,8 @@ from tachiomdb.sharded.options import Options
 from tachiomdb.types import Id, MaintenanceMode, Progress, silent
 
 Item = TypeVar("Item")
-STARTING = (
-    60.0  # seconds for a shard's process to start on a busy machine, however short the timeout
-)
+# Seconds for a shard's process to start on a busy machine, however short the timeout.
+STARTING = 60.0
 
 
 class Client(NamedTuple):
@@ -68,7 +67,8 @@ def raise_failures(outcomes: Mapping[int, Any], committed: Iterable[int] | None 
     failed = {shard: own for shard, own in sorted(outcomes.items()) if isinstance(own, Exception)}
     if not failed:
         return
-    first, done = next(iter(failed.values())), None if committed is None else sorted(committed)
+    first = next(iter(failed.values()))
+    done = None if committed is None else sorted(committed)
     refused = all(
         isinstance(e, Error) and not isinstance(e, OperationalError) for e in failed.values()
     )
@@ -139,10 +139,8 @@ class Caller:
         starting: bool = False,
     ) -> dict[int, Any]:
         """If the user allows it, without the shards that cannot answer, unless none can."""
-        timeout, partial = (
-            max(self.options.timeout, STARTING * starting),
-            self.options.allow_partial,
-        )
+        timeout = max(self.options.timeout, STARTING) if starting else self.options.timeout
+        partial = self.options.allow_partial
         outcomes = self.attempt(method, arguments, progress, timeout=timeout, skips_absent=partial)
         if partial and succeeded(outcomes):
             outcomes = {s: o for s, o in outcomes.items() if not isinstance(o, OperationalError)}

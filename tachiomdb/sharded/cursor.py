@@ -31,7 +31,8 @@ class ShardedCursor(Cursor):
 
     def _find(self, query: Query, scope: Scope, request: Request) -> list[Hit]:
         search = Search(self._caller, Batch([query], scope, [Scope()], 1), request, None)
-        (hits,), self.missing_shards = search.run(), search.missing_shards
+        (hits,) = search.run()
+        self.missing_shards = search.missing_shards
         self._laps = search.laps
         return hits
 

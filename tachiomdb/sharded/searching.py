@@ -68,7 +68,8 @@ class Search:
 
     def _page(self, number: int) -> list[Hit]:
         """For a query that may take several rounds of its own."""
-        request, (ids, own) = self._request, self._batch.own[number]
+        request = self._request
+        ids, own = self._batch.own[number]
         hits: dict[Place, Hit] = {}
 
         def find(seen: list[Place], where: Filter | None, count: int) -> list[Found[Place]]:

@@ -206,15 +206,11 @@ class Shard:
 
         The first of any scopes is for all of its queries, and the others are for one each.
         """
-        began, (queries, statistics, request, threads, seen) = (
-            time.perf_counter(),
-            Question.unpacked(packed),
-        )
+        began = time.perf_counter()
+        queries, statistics, request, threads, seen = Question.unpacked(packed)
         shared, *own = scopes or [Scope()] * (len(queries) + 1)
-        batch, seen_rows = (
-            pipeline.Batch(queries, shared, own, threads),
-            [row for at, row in seen if at == shard],
-        )
+        batch = pipeline.Batch(queries, shared, own, threads)
+        seen_rows = [row for at, row in seen if at == shard]
 
         def answer(snapshot: Snapshot, number: int, allowed: np.ndarray) -> Share:
             if seen_rows:

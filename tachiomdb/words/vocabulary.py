@@ -39,7 +39,8 @@ class Vocabulary:
     """
 
     def __init__(self, analyser: Analyser) -> None:
-        self._word_key, self._terms, key = analyser.word_key, analyser.terms, analyser.key
+        self._word_key, self._terms = analyser.word_key, analyser.terms
+        key = analyser.key
         self._between_spaces = _Remembered(self._analyse)
         self._characters = _Remembered(lambda own: _entry(key(Kind.CHARACTER, own), True))
         self._pairs = _Remembered(lambda own: _entry(key(Kind.CHARACTER_PAIR, own), False))

@@ -68,8 +68,10 @@ class _Attempts:
     """Getting one call through to one shard, however often it has to be sent."""
 
     def __init__(self, shard: int, call: Call, patience: Patience) -> None:
-        self.call, self._shard, (self._timeout, self._progress, _) = call, shard, patience
-        self._deadline, self._sent = time.monotonic() + self._timeout, False
+        self.call, self._shard = call, shard
+        self._timeout, self._progress = patience.timeout, patience.progress
+        self._deadline = time.monotonic() + self._timeout
+        self._sent = False
         self.actor: Any = None
         self.task: Any = None
         self._pulse: Any = None
@@ -78,8 +80,9 @@ class _Attempts:
         return max(self._deadline - time.monotonic(), 0)
 
     def send(self, actor: Any) -> None:
+        client, method, arguments = self.call
+        deadline = time.time() + self.seconds_left()
         # As one list of plain values where possible, since Ray is slow over each other object.
-        (client, method, arguments), deadline = self.call, time.time() + self.seconds_left()
         given = list(arguments) if method == "search" else arguments
         self.task = actor.serve.remote([list(client), method, given, deadline, self._sent])
         self.actor, self._sent, self._pulse = actor, True, None

@@ -16,9 +16,8 @@ import tachiomdb
 from tachiomdb import OperationalError, ProgrammingError
 
 _SHARD = "shard-{}-of-{}.tdb"
-_MARKER = (
-    "{}-shards"  # on every node, so that the folder is not taken for new while shards are away
-)
+# On every node, so that the folder is not taken for new while shards are away.
+_MARKER = "{}-shards"
 _CLAIM = "first-claim"  # on one node, so that of two clients who create it at once, one count wins
 _NAME = re.compile(r"shard-(\d+)-of-(\d+)\.tdb|(\d+)-shards")
 _NODE_CHECK = 0.5  # seconds between asking which nodes are still alive

@@ -21,7 +21,8 @@ def _rows(block: Any) -> Iterator[dict[str, Any]]:
     table = BlockAccessor.for_block(block).to_arrow()
     arrays = [name for name in _ARRAYS if name in table.column_names]
     empty = [name for name in arrays if table[name].null_count == len(table)]
-    table, arrays = table.drop_columns(empty), [name for name in arrays if name not in empty]
+    table = table.drop_columns(empty)
+    arrays = [name for name in arrays if name not in empty]
     for first in range(0, len(table), _ROWS_AT_ONCE):
         rows = table.slice(first, _ROWS_AT_ONCE)
         columns = BlockAccessor.for_block(rows).to_numpy(arrays) if arrays else {}
@@ -52,7 +53,8 @@ class ShardSink(Datasink):
             return con.load((row for block in blocks for row in _rows(block)), index=False)
 
     def on_write_complete(self, write_result: Any) -> None:
-        held, self._held = self._held or self._connect(), None
+        held = self._held or self._connect()
+        self._held = None
         with held:
             held.maintain()
 
