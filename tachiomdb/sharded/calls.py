@@ -108,6 +108,12 @@ class Caller:
             routed.setdefault(shard_of(id_of(item), len(self.shards)), []).append(item)
         return routed
 
+    def to_owners(self, ids: Iterable[Id] | None, *more: Any) -> dict[int, tuple[Any, ...]]:
+        """Arguments that start with each shard's own ids. With None, all shards get None."""
+        if ids is None:
+            return self.to_all(None, *more)
+        return {shard: (own, *more) for shard, own in self.route(ids, lambda id: id).items()}
+
     def attempt(
         self,
         method: str,

@@ -168,12 +168,8 @@ class ShardedConnection:
 
     def delete(self, ids: Id | Iterable[Id] | None = None, *, where: Where | None = None) -> int:
         """The count leaves out what a shard deleted just before it had to be asked again."""
-        caller, scope = self._caller, requests.check_deletion(ids, where)
-        arguments = caller.to_all(None, where)
-        if scope.ids is not None:
-            routed = caller.route(scope.ids, lambda own: own)
-            arguments = {shard: (own, where) for shard, own in routed.items()}
-        return sum(caller.write("delete", arguments).values())
+        arguments = self._caller.to_owners(requests.check_deletion(ids, where).ids, where)
+        return sum(self._caller.write("delete", arguments).values())
 
     # Reading
 

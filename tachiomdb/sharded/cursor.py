@@ -16,10 +16,7 @@ _WITH_VECTORS = 64  # documents in one answer
 
 def matching_ids(caller: Caller, where: Where | None, ids: Any) -> dict[int, list[Id]]:
     """By shard, in its order of insertion."""
-    wanted = check_scope(ids, where).ids
-    routed = None if wanted is None else caller.route(wanted, lambda own: own)
-    arguments = {shard: (where, own) for shard, own in (routed or {}).items()}
-    return caller.read("ids", caller.to_all(where, None) if routed is None else arguments, silent)
+    return caller.read("ids", caller.to_owners(check_scope(ids, where).ids, where), silent)
 
 
 class ShardedCursor(Cursor):

@@ -186,7 +186,7 @@ class Shard:
 
     # Reading
 
-    def _ids(self, con: Connection, where: Where | None, ids: list[Id] | None) -> list[Id]:
+    def _ids(self, con: Connection, ids: list[Id] | None, where: Where | None) -> list[Id]:
         return [document.id for document in con.scan(where, ids=ids)]
 
     def _scan(

@@ -53,11 +53,11 @@ class Writes:
             if document.id in ids:
                 raise IntegrityError(f"document {document.id!r} is given twice")
             ids.add(document.id)
-        routed, in_doubt = self._caller.route(ids, lambda own: own), ids <= self._in_doubt
+        in_doubt = ids <= self._in_doubt
         # First, so that a taken id changes no shard, and is not mistaken for an earlier attempt's.
         if not in_doubt:
-            asked = {shard: (own,) for shard, own in routed.items()}
-            raise_failures(self._caller.attempt("refuse_taken", asked), committed=[])
+            outcomes = self._caller.attempt("refuse_taken", self._caller.to_owners(ids))
+            raise_failures(outcomes, committed=[])
         try:
             self._send("insert", checked, in_doubt)
         except ShardError:
