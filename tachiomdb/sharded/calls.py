@@ -119,14 +119,15 @@ class Caller:
         method: str,
         arguments: Mapping[int, tuple[Any, ...]],
         progress: Progress | None = None,
-        **patience: Any,
+        *,
+        timeout: float | None = None,
+        skips_absent: bool = False,
     ) -> dict[int, Any]:
-        """As `Transport.run`, with the fields of `Patience`."""
+        """Each shard's result or exception. The last three arguments are those of `Patience`."""
         self.check_open()
         calls = {shard: Call(self._client, method, own) for shard, own in arguments.items()}
-        return self.transport.run(
-            calls, Patience(self.options.timeout, progress)._replace(**patience)
-        )
+        patience = Patience(timeout or self.options.timeout, progress, skips_absent)
+        return self.transport.run(calls, patience)
 
     def read(
         self,
