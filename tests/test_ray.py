@@ -82,8 +82,6 @@ def test_a_killed_actor_or_node_loses_nothing_and_hides_nothing(cluster):
         for actor in cluster.actors():
             actor.kill()
         con.insert_many(MANY[10:])
-        # A client's first write needs shard 0, for the dimension, and that may be the one lost.
-        hasty.upsert_many(MANY[:1])
         assert hasty.search(ONE, 30).rowcount == 20
         (stopped := cluster.actors()[0]).send_signal(signal.SIGSTOP)
         for call in (lambda: hasty.search(ONE), hasty.check):

@@ -289,6 +289,22 @@ def test_the_first_writer_settles_the_dimension_for_all_shards(direct, shards):
             other.upsert(next(key for key in range(9) if shard_of(key, 3) == 2), np.ones((1, 8)))
 
 
+def test_shard_0_is_needed_for_the_dimension_only_while_all_shards_are_empty(direct, shards):
+    on_1, on_2 = (next(key for key in range(9) if shard_of(key, 3) == at) for at in (1, 2))
+    with direct.connect() as other:
+        direct.down = {0}
+        with pytest.raises(ShardError, match="shard 0"):
+            shards.upsert(on_1, ONE)
+        direct.down = set()
+        shards.upsert(on_1, ONE)
+        direct.down = {0}
+        with pytest.raises(DataError, match="dimension 8, but the database has 4"):
+            other.upsert(on_2, np.ones((1, 8)))
+        other.upsert(on_2, ONE)
+        direct.down = set()
+    assert len(shards) == 2
+
+
 def test_an_insert_that_is_sent_again_replaces_only_its_own_document(direct, shards):
     shards.insert(1, ONE)
     served, client = direct.served[shard_of(1, 3)], shards._caller._client

@@ -9,7 +9,7 @@ from tachiomdb.encoding import Encoding
 from tachiomdb.engine import limits
 from tachiomdb.engine.writer import check_dimension
 from tachiomdb.errors import DataError, IntegrityError, ShardError
-from tachiomdb.sharded.calls import Caller, raise_failures
+from tachiomdb.sharded.calls import Caller, raise_failures, succeeded
 from tachiomdb.types import Document, Documents, Id, Progress, silent
 from tachiomdb.validation.documents import check_document
 
@@ -21,14 +21,23 @@ class Writes:
         self._caller, self._encoding, self._dimension = caller, encoding, dimension
         self._in_doubt: set[Id] = set()  # those of inserts that failed, and may be repeated
 
+    def _find_dimension(self, own: int) -> int:
+        """What any shard has recorded since this connection opened, or else `own`."""
+        caller = self._caller
+        answers = caller.attempt("settings", caller.to_all(), silent, skips_absent=True)
+        for settings in succeeded(answers).values():
+            if settings.dimension:
+                return settings.dimension
+        # An empty shard would take any dimension, so shard 0 decides between racing writers.
+        outcome = caller.attempt("settle", {0: (own,)}, silent)
+        raise_failures(outcome, committed=[])
+        return outcome[0]
+
     def _send(self, method: str, documents: list[Document], *more: Any) -> None:
-        if documents and self._dimension is None:
-            # An empty shard would take any dimension, so the first shard settles it for all.
-            outcome = self._caller.attempt("settle", {0: (documents[0].vectors.shape[1],)}, silent)
-            raise_failures(outcome, committed=[])
-            self._dimension = outcome[0]
-        for document in documents[:1]:
-            check_dimension(document.id, document.vectors.shape[1], self._dimension or 0)
+        if documents:  # `_checked` has seen to it that all have one dimension
+            own = documents[0].vectors.shape[1]
+            self._dimension = self._dimension or self._find_dimension(own)
+            check_dimension(documents[0].id, own, self._dimension)
         routed = self._caller.route(documents, attrgetter("id"))
         self._caller.write(method, {shard: (own, *more) for shard, own in routed.items()})
 
