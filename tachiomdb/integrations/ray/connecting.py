@@ -11,6 +11,7 @@ from typing import Any
 
 import tachiomdb
 from tachiomdb import Compaction, DataError, OperationalError, ProgrammingError, ShardError
+from tachiomdb.connection import PathLike
 from tachiomdb.integrations.ray import folders
 from tachiomdb.integrations.ray.actors import Actors, stop_actor
 from tachiomdb.sharded import (
@@ -21,8 +22,6 @@ from tachiomdb.sharded import (
     folder_on_each_machine,
 )
 from tachiomdb.types import Progress, silent
-
-PathLike = str | os.PathLike[str]
 
 MAX_SHARDS = 4096
 _TRIES = 25
