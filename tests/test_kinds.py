@@ -86,6 +86,20 @@ def test_text_and_headings(name, content):
     assert outline(name, content) == GUIDE
 
 
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<nav>{}",
+        "<div><nav>{}</div><nav><h2>Links</h2><div>Home</div></nav>",
+        "<div role=navigation><div></div>{}",
+        "<nav><select><option>Home</nav>{}</select>",
+        "<div role=navigation><div>Home</div><pre>Up</div>{}<script>go()",
+    ],
+)
+def test_an_element_that_is_left_open_hides_no_text(page):
+    assert outline("a.html", page.format(GUIDE_HTML)) == GUIDE
+
+
 def test_word(tmp_path):
     office_oxide.create_from_markdown(GUIDE_MARKDOWN, "docx", tmp_path / "a.docx")
     assert outline("misnamed.doc", (tmp_path / "a.docx").read_bytes()) == GUIDE

@@ -45,7 +45,7 @@ _KINDS = {
     ".txt .text": _PLAIN,
     ".md .markdown .mdx": _headed("markdown1", lambda data: markup.markdown(decode(data))),
     ".rst": _headed("rst1", lambda data: markup.restructured_text(decode(data))),
-    ".html .htm .xhtml": _headed("html1", lambda data: web_page(decode(data))),
+    ".html .htm .xhtml": _headed("html2", lambda data: web_page(decode(data))),
     ".ipynb": _headed("notebook1", _notebook),
     ".pdf": _headed("pdf1", documents.pdf),
     **{

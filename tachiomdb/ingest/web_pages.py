@@ -1,6 +1,8 @@
 """The text that a browser shows of HTML, and its headings."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
 from html.parser import HTMLParser
 
 from tachiomdb.ingest.sections import Heading, Section
@@ -16,8 +18,12 @@ _ENDLESS_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # the parser raises on one 
 _GAPS = ("", " ", "\n", "\n\n")  # the narrowest first
 _ANCHOR_SIGNS = ("¶", "§", "#")  # which manuals put beside a heading, as a link to it
 
+_Undo = Callable[[], None]
+
 
 class _Reader(HTMLParser):
+    """What is not shown is read too, and dropped at its end tag. Left open, it hides nothing."""
+
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[Heading | Section] = []
@@ -25,8 +31,11 @@ class _Reader(HTMLParser):
         self._gap = ""  # the white space that is due before the next text
         self._line = 1  # where the first of the pieces is
         self._level: int | None = None  # of the heading that is being read
-        self._unshown: list[str] = []  # an element that is not shown, once for each that is open
         self._is_preformatted = False
+        # The open elements that are not shown, each with what drops its content. Other divs are
+        # listed with None, to tell whose end tag a </div> is.
+        self._open: list[tuple[str, _Undo | None]] = []
+        self._open_counts = Counter[str]()
 
     def end_part(self) -> None:
         text = "".join(self._pieces)
@@ -40,12 +49,32 @@ class _Reader(HTMLParser):
         gap = "\n\n" if _PARAGRAPHS.fullmatch(tag) else "\n" if tag in _LINES else ""
         self._gap = max(self._gap, gap or " " * (tag in ("td", "th")), key=_GAPS.index)
 
+    def _checkpoint(self) -> _Undo:
+        """A function that forgets all that is read from now on."""
+        parts, pieces = len(self.parts), len(self._pieces)
+        state = self._pieces, self._gap, self._line, self._level, self._is_preformatted
+
+        def undo() -> None:
+            self._pieces, self._gap, self._line, self._level, self._is_preformatted = state
+            del self.parts[parts:], self._pieces[pieces:]
+
+        return undo
+
+    def _close(self, tag: str) -> _Undo | None:
+        """End the innermost open element of that name, and any that were left open inside it."""
+        while self._open_counts[tag]:
+            name, undo = self._open.pop()
+            self._open_counts[name] -= 1
+            if name == tag:
+                return undo
+        return None
+
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._unshown:
-            self._unshown += [tag] * (tag == self._unshown[0])
-        elif tag in _UNSHOWN or (tag == "div" and ("role", "navigation") in attrs):
-            self._unshown = [tag]
-        elif tag in _LEVELS:
+        is_unshown = tag in _UNSHOWN or (tag == "div" and ("role", "navigation") in attrs)
+        if is_unshown or tag == "div":
+            self._open.append((tag, self._checkpoint() if is_unshown else None))
+            self._open_counts[tag] += 1
+        if tag in _LEVELS:
             self.end_part()
             self._level = _LEVELS[tag]
         else:
@@ -55,8 +84,8 @@ class _Reader(HTMLParser):
             self._separate(tag)
 
     def handle_endtag(self, tag: str) -> None:
-        if self._unshown:
-            del self._unshown[: tag == self._unshown[0]]
+        if undo := self._close(tag):
+            undo()
         elif tag in _LEVELS:
             self.end_part()
         else:
@@ -64,7 +93,7 @@ class _Reader(HTMLParser):
             self._separate(tag)
 
     def handle_data(self, data: str) -> None:
-        if self._unshown or (self._level is not None and data in _ANCHOR_SIGNS):
+        if self._level is not None and data in _ANCHOR_SIGNS:
             return
         text = data if self._is_preformatted else " ".join(data.split())
         if not self._is_preformatted and data[:1].isspace():
