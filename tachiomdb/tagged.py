@@ -51,9 +51,14 @@ def dumps(value: Any) -> str:
     return json.dumps(_tagged(value))
 
 
-def record_line(found: Document | Hit, **more: Any) -> str:
-    fields = {"id": found.id, **more, "text": found.text, "metadata": found.metadata}
-    return dumps(fields)
+def record(found: Document | Hit, **more: Any) -> dict[str, Any]:
+    """Its fields, in the types that JSON has."""
+    return _tagged({"id": found.id, **more, "text": found.text, "metadata": found.metadata})
+
+
+def record_line(document: Document) -> str:
+    """In ASCII, so that no reader can mistake its encoding."""
+    return json.dumps(record(document))
 
 
 def loads(text: str) -> Any:

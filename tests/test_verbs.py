@@ -36,6 +36,15 @@ def everything(path):
         return [tuple(con.get(document.id)) for document in con.scan()]
 
 
+def test_json_shows_any_script_but_escapes_what_a_terminal_would_obey(run, path):
+    text = "café 東京 😀 \x1b\x7f\x9b\u202e\u2066\u2028\U000e0001"
+    with tachiomdb.connect(path) as con:
+        con.insert("é", EYE, text=text)
+    for verb in (("get", path), ("search", path, "café", "--mode", "keyword", "--json")):
+        line = run(*verb).removesuffix("\n")
+        assert "café 東京 😀" in line and line.isprintable() and json.loads(line)["text"] == text
+
+
 def test_import_reads_an_export_back(run, file, tmp_path):
     (tmp_path / "out").mkdir()
     assert run("export", file, tmp_path / "out") == "exported 4 documents\n"

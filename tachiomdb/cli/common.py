@@ -147,9 +147,17 @@ def complain(message: str) -> None:
     click.echo(f"tachiomdb: {printable(message)}", err=True)
 
 
+def print_json(value: Any) -> None:
+    """With text as it is written, but control characters escaped, as a terminal would obey them."""
+    line = json.dumps(value, ensure_ascii=False)
+    if not line.isprintable():
+        line = "".join(c if c.isprintable() else json.dumps(c).strip('"') for c in line)
+    click.echo(line)
+
+
 def print_fields(fields: dict[str, object], as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(fields))
+        print_json(fields)
         return
     for name, value in fields.items():
         if isinstance(value, tuple):

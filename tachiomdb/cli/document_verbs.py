@@ -50,7 +50,7 @@ def get(
         if [] in named:
             raise DataError(f"there is no document with the id or path {ids[named.index([])]!r}")
         for document in con.scan(where, ids=list(dict.fromkeys(chain(*named))) or None):
-            click.echo(tagged.record_line(document))
+            common.print_json(tagged.record(document))
 
 
 @click.command()

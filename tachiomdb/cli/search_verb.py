@@ -71,6 +71,6 @@ def search(
                 click.secho(f"> {common.printable(text)}", bold=True)
             for hit, spans in found:
                 if as_json:
-                    click.echo(tagged.record_line(hit, score=hit.score, **asked))
+                    common.print_json(tagged.record(hit, score=hit.score, **asked))
                 else:
                     show_hit(hit, spans)
