@@ -187,6 +187,13 @@ def test_what_is_no_model_creates_nothing(path, folder, monkeypatch, runtime, ma
     assert not path.exists()
 
 
+def test_a_loaded_sentence_transformer_creates_nothing(path, folder):
+    model = tiny.library.SentenceTransformer(str(tiny.save_transformer(folder)))
+    with pytest.raises(tachiomdb.DataError, match=r"^a SentenceTransformer object .*colbertv2"):
+        tachiomdb.connect(path, model=model)
+    assert not list(path.parent.glob(f"{path.name}*"))
+
+
 @pytest.mark.parametrize(
     ("runtime", "error", "message"),
     [("auto", OperationalError, "layer.1.output"), ("torch", ProgrammingError, "lacks weights")],

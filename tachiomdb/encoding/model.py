@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tachiomdb.encoders import pretrained, sketches
 from tachiomdb.encoders.encoder import Encoder
+from tachiomdb.encoders.layouts import DEFAULT_MODEL
 from tachiomdb.encoders.with_torch import TorchEncoder
 from tachiomdb.encoding import identity
 from tachiomdb.engine.collection import Collection
@@ -55,6 +56,12 @@ class Model:
             self._adopt(model)
         elif hasattr(model, "encode_document") and hasattr(model, "token_pooling"):
             self._adopt(TorchEncoder(model))
+        elif hasattr(model, "encode_document"):  # another of sentence-transformers' classes
+            raise DataError(
+                f"a {type(model).__name__} object cannot be the model: pass the name of a ColBERT "
+                f"model, which gives a vector for each token, such as {DEFAULT_MODEL!r}, "
+                "or a MultiVectorEncoder"
+            )
         elif model is not None:
             raise DataError(
                 "model must be a name, a folder, a ModelInfo, or an object with encode_documents "
