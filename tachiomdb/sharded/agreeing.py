@@ -11,7 +11,7 @@ from tachiomdb.words.analyser import DEFAULT_LANGUAGE
 
 
 class Settings(NamedTuple):
-    """What a shard has recorded of a collection. None is what it has not."""
+    """What a shard has recorded of a collection, with None for what it has not."""
 
     vectors: Any = None  # a stored type, or "none"
     language: str | None = None
@@ -20,6 +20,7 @@ class Settings(NamedTuple):
 
 
 def _only(name: str, recorded: Iterable[Any], wanted: Any) -> Any:
+    """The one value that the shards record, or else `wanted`. Any conflict raises."""
     if len(found := set(recorded) - {None}) > 1:
         raise DatabaseError(f"the shards differ in their {name}: {sorted(found)}")
     if found and wanted not in (None, *found):
@@ -28,6 +29,7 @@ def _only(name: str, recorded: Iterable[Any], wanted: Any) -> Any:
 
 
 def _adds_to(recorded: ModelInfo | None, model: ModelInfo | None) -> bool:
+    """Whether `model` says more than a shard has recorded."""
     if model is None or recorded is None:
         return model is not None
     return model.loadable > recorded.loadable or has_output(model) > has_output(recorded)

@@ -117,15 +117,14 @@ class ShardedConnection:
         )
         with self._opening:
             for child in [own for own in self._children if own._caller.options == wanted]:
-                with suppress(ProgrammingError):  # it has been dropped
-                    child.count()
+                with suppress(ProgrammingError):
+                    child.count()  # raises if the collection has been dropped
                     return child
                 self._children.remove(child)
                 child._close(wait=False)
-            self._children.append(
-                child := ShardedConnection(lambda: self._caller.transport, wanted)
-            )
+            child = ShardedConnection(lambda: self._caller.transport, wanted)
             child._is_child = True
+            self._children.append(child)
             return child
 
     def collections(self) -> list[str]:

@@ -18,6 +18,7 @@ def _documents(source: Connection | ShardedConnection) -> Iterator[Document]:
         yield from source.scan(vectors=True)
         return
     stats, ids = source.stats(), matching_ids(source._caller, None, None)
+    # So many documents from every shard together have about `_BATCH_VALUES` numbers.
     values = stats.tokens * (stats.dimension or 0) * source.shards
     step = _BATCH_VALUES * stats.documents // (values + 1) + 1
     for first in range(0, max(map(len, ids.values())), step):
@@ -37,12 +38,12 @@ def copy_collections(
     for name in (None, *source.collections()):
         own = source.collection(name)
         stats = own.stats()
-        kept = {
-            "vectors": None if stats.vectors == "none" else stats.vectors,
-            "model": own.model_info(),
-        }
+        vectors = None if stats.vectors == "none" else stats.vectors
         language = None if stats.language == DEFAULT_LANGUAGE else stats.language
-        with open_target(collection=name, language=language, **kept) as target:
+        model = own.model_info()
+        with open_target(
+            collection=name, vectors=vectors, language=language, model=model
+        ) as target:
             if not resume and (len(target) or (name is None and target.collections())):
                 raise DataError("the new folder has documents already: to go on, pass resume=True")
             copied += target.load(_documents(own), progress=progress)

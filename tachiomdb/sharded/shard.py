@@ -67,10 +67,11 @@ class Shard:
             if not os.path.isfile(self._path):
                 raise OperationalError(f"its file {self._path!r} is missing")
             if method == "insert":
-                arguments = arguments[0], arguments[1] or is_repeat
+                documents, in_doubt = arguments
+                arguments = documents, in_doubt or is_repeat
             if method not in _WRITES:
                 return self._dispatch(client, method, arguments)
-            # One at a time, and none late: it could undo a newer write, which was acknowledged.
+            # A write that began after its caller gave up could undo a newer, acknowledged one.
             with self._writing:
                 if time.time() > deadline:
                     raise TooLateError("the write could not begin in time, or the clocks disagree")
@@ -82,11 +83,8 @@ class Shard:
         if method in ("settings", "record"):  # before the collection is known to exist
             return getattr(self, f"_{method}")(client, *arguments)
         con = self._connections.get(client.name) or self._connect(client)
-        work = (
-            partial(own, con)
-            if (own := getattr(self, f"_{method}", None))
-            else getattr(con, method)
-        )
+        own = getattr(self, f"_{method}", None)
+        work = partial(own, con) if own else getattr(con, method)
         if method not in _LONG_WORK:
             return work(*arguments)
         try:
@@ -107,19 +105,28 @@ class Shard:
 
     def _record(self, client: Client, settings: Settings) -> None:
         """Make the collection if need be, and have it record these."""
-        vectors, language, _, model = settings
-        options: dict[str, Any] = {"vectors": vectors, "language": language, "model": model}
-        options |= {"maintenance": client.maintenance, "timeout": client.timeout}
-        self._keep(client, connect(self._path, collection=client.collection, **options))
+        con = connect(
+            self._path,
+            collection=client.collection,
+            vectors=settings.vectors,
+            language=settings.language,
+            model=settings.model,
+            maintenance=client.maintenance,
+            timeout=client.timeout,
+        )
+        self._keep(client, con)
 
     def _connect(self, client: Client) -> Connection:
-        _, collection, readonly, maintenance, timeout = client
-        if collection is not None and self._settings(client).vectors is None:
+        if client.collection is not None and self._settings(client).vectors is None:
             raise ProgrammingError("the collection was dropped")
-        options: dict[str, Any] = {"readonly": readonly, "maintenance": maintenance}
-        return self._keep(
-            client, connect(self._path, collection=collection, timeout=timeout, **options)
+        con = connect(
+            self._path,
+            collection=client.collection,
+            readonly=client.readonly,
+            maintenance=client.maintenance,
+            timeout=client.timeout,
         )
+        return self._keep(client, con)
 
     def _keep(self, client: Client, con: Connection) -> Connection:
         if (first := self._connections.setdefault(client.name, con)) is not con:
@@ -127,6 +134,7 @@ class Shard:
         return first
 
     def _close(self, client: Client, wait: bool) -> None:
+        """Close the client's connection, and those of clients that seem to have died."""
         for name, heard in self._last_heard.copy().items():
             if name == client.name or time.monotonic() > heard + _IDLE:
                 if (con := self._connections.pop(name, None)) is not None:
@@ -145,11 +153,12 @@ class Shard:
         return con._collection.write(settle)
 
     def _refuse_taken(self, con: Connection, ids: Iterable[Id]) -> None:
-        for document_id in filter(con.__contains__, ids):
-            raise IntegrityError(f"document {document_id!r} exists already; upsert replaces it")
+        for document_id in ids:
+            if document_id in con:
+                raise IntegrityError(f"document {document_id!r} exists already; upsert replaces it")
 
     def _insert(self, con: Connection, documents: list[Document], in_doubt: bool) -> None:
-        """`in_doubt`, an earlier attempt may have inserted them, and they may be replaced."""
+        """If `in_doubt`, an earlier attempt may have stored some: equal ones are replaced."""
         if not in_doubt:
             return con.insert_many(documents)
         most = _ERROR_WITHOUT_COPY if con.stats().vectors == "none" else _STORED_ERROR

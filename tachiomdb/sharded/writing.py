@@ -96,7 +96,7 @@ class Writes:
             stored += len(batch)
 
         with ThreadPoolExecutor(1, "tachiomdb") as sender:
-            sent = sender.submit(lambda: None)
+            sent = sender.submit(lambda: None)  # so that the first batch has one to wait for
             try:
                 for batch in self._batches(documents):
                     sent.result()

@@ -150,7 +150,8 @@ class Actors:
         # A new actor would have nothing to close.
         if attempts.seconds_left() and (attempts.task or attempts.call.method != "close"):
             return _WAITING
-        return OperationalError(f"no answer in {patience.timeout:g} s" + f": {absence}" * is_absent)
+        silence = f"no answer in {patience.timeout:g} s"
+        return OperationalError(f"{silence}: {absence}" if is_absent else silence)
 
     def _run(self, waiting: dict[int, _Attempts], patience: Patience) -> dict[int, Any]:
         outcomes: dict[int, Any] = {}
@@ -190,7 +191,8 @@ class Actors:
         return outcomes
 
     def prepare_copy(self, folder: str, overwrite: bool) -> None:
-        (found := folders.survey(folder, STARTING)).check_complete()
+        found = folders.survey(folder, STARTING)
+        found.check_complete()
         if found.shards() not in (None, self.shards):
             raise OperationalError(f"{folder!r} has {found.shards()} shards of another database")
         if not overwrite and any(own.files for own in found.contents.values()):

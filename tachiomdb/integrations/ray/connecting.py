@@ -24,7 +24,7 @@ from tachiomdb.sharded import (
 from tachiomdb.types import Progress, silent
 
 MAX_SHARDS = 4096
-_TRIES = 25
+_TRIES = 25  # to compact a file that is still open
 
 
 def _reach(folder: str, shards: int | None, labels: Mapping[str, str], options: Options) -> Actors:
@@ -66,7 +66,8 @@ def connect_shards(
     """
     if shards is not None and (type(shards) is not int or not 1 <= shards <= MAX_SHARDS):
         raise DataError(f"shards must be an integer from 1 to {MAX_SHARDS}, not {shards!r}")
-    if not isinstance(labels := {} if node_labels is None else node_labels, Mapping):
+    labels = {} if node_labels is None else node_labels
+    if not isinstance(labels, Mapping):
         raise DataError(f"node_labels must be a mapping, not {node_labels!r}")
     name, checked = folder_on_each_machine(folder), Options(**options)
     folders.check_attached()  # before a model is loaded in vain
@@ -117,6 +118,7 @@ def compact_shards(folder: PathLike, **options: Any) -> list[Compaction]:
         raise ShardError(absent)
     done = []
     for shard in range(count):  # in turn, since each takes its node's cores, and room for a copy
-        stop_actor(found, shard, count, node := str(found.holder_of(shard)))
+        node = str(found.holder_of(shard))
+        stop_actor(found, shard, count, node)
         done.append(folders.result_of(folders.run_on(node, _compact, name, shard, count, options)))
     return done

@@ -60,7 +60,8 @@ class Survey(NamedTuple):
         return {shard: absence(self.folder, shard, shards) for shard in lost}
 
     def check_complete(self) -> None:
-        for node, cause in self.failures.items():
+        if self.failures:
+            node, cause = next(iter(self.failures.items()))
             raise OperationalError(f"node {node[:8]} cannot look into {self.folder!r}: {cause}")
 
 
@@ -117,9 +118,9 @@ def result_of(task: ray.ObjectRef) -> Any:
         return ray.get(task)
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", error)
-        raise (
-            cause if isinstance(cause, tachiomdb.Error) else OperationalError(str(cause))
-        ) from error
+        if isinstance(cause, tachiomdb.Error):
+            raise cause from error
+        raise OperationalError(str(cause)) from error
 
 
 def check_attached() -> None:
