@@ -20,7 +20,7 @@ class Batch:
         self.failures: dict[Path, str] = {}
 
     def settle(self, ids: Iterable[Id]) -> None:
-        """Make the database show who has these ids."""
+        """Write the waiting edits if they touch these ids, so that a look-up finds them."""
         if not self._ids.isdisjoint(ids):
             self.flush()
 

@@ -66,17 +66,16 @@ class Editor:
         """The document from elsewhere that keeps a record from having its own id, if any."""
         if section.id is None or section.id in change.stored:
             return None
-        holder = (
-            next(iter(self._con.scan(ids=[section.id])), None) if section.id in self._con else None
-        )
+        if section.id not in self._con:  # cheaper than the scan
+            return None
+        holder = next(iter(self._con.scan(ids=[section.id])), None)
         if holder is None or (source := source_of(holder)) in self._doomed:
             return None
         if source == change.path:  # another process has added it meanwhile
             return None
-        is_same = holder.text == section.text
-        return (
-            None if source and is_same and has_vanished(source, Fingerprint.of(holder)) else holder
-        )
+        if source and holder.text == section.text and has_vanished(source, Fingerprint.of(holder)):
+            return None  # the record has moved here
+        return holder
 
     def _own_id(self, section: Section, change: Change) -> Id:
         """A record's id, or PATH#ID if a document from elsewhere has it or once had."""

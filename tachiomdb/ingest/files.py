@@ -68,7 +68,7 @@ def reader_of(path: Path) -> Reader:
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
-        str(path).encode()
+        str(path).encode()  # raises for a name that could not be stored as its source
         if path.exists() and not path.is_file():
             raise DataError("it is not a regular file")
         if is_database_file(os.path.realpath(path)):
@@ -82,8 +82,8 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
 
 
 def read_sections(path: Path, data: bytes) -> list[Section]:
-    """Those that have text."""
-    heading = cache(searchable)  # one is above many sections
+    """The file's sections that have text."""
+    heading = cache(searchable)  # the same heading is above many sections
     sections = (
         s._replace(text=searchable(s.text), headings=tuple(map(heading, s.headings)))
         for s in (reader_of(path).read(data) if data else ())

@@ -45,7 +45,7 @@ def _why_skipped(
         return Skip.SPECIAL
     if not is_folder and skipping.is_database_file(entry.path):
         return Skip.DATABASE
-    if is_excluded is False:
+    if is_excluded is False:  # a pattern that starts with ! takes it back from the rules below
         return None
     if _is_hidden(entry):
         return Skip.HIDDEN
@@ -65,7 +65,7 @@ class Selection:
         self._include = patterns.check_patterns("include", include)
         self._exclude = patterns.check_patterns("exclude", exclude)
         self.files: dict[Path, Path] = {}  # for each file, the nearest root that led to it
-        self.taken_back: set[Path] = set()  # from every rule, by a pattern that starts with !
+        self.taken_back: set[Path] = set()  # those that an `exclude` with ! spares every rule
         self.skipped: dict[str, Skip] = {}  # a folder's path ends in a separator
         self.failures: dict[str, str] = {}
 

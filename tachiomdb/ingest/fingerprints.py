@@ -25,7 +25,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def parse(cls, stored: str) -> Self:
-        """A fingerprint with other fields counts as one of no reader, so its file is read again."""
+        """One in an older form has no reader, so its file is read again."""
         digest, *rest = stored.split(":")
         try:
             passages, reader, below_root, disk_depth = rest

@@ -14,5 +14,7 @@ def stored_ids(con: Store, name: str) -> list[Id]:
     """The ids that exist and are written as `name`: the string first, then the integer."""
     spellings: list[Id] = [name]
     if isinstance(name, str) and _INTEGER.fullmatch(name):
-        spellings += [int(name)] if int(name).bit_length() <= MAX_INTEGER_BITS else []
+        number = int(name)
+        if number.bit_length() <= MAX_INTEGER_BITS:
+            spellings.append(number)
     return [spelling for spelling in spellings if spelling in con]

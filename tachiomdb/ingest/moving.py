@@ -43,12 +43,16 @@ def _moved_folder(old: Path, new: Path, root: Path) -> tuple[Path, Path] | None:
     """The outermost folder, up to the root, that can have gone where one of its files went."""
     found = None
     while old.name == new.name and new != root and not os.path.lexists(old.parent):
-        found = old, new = old.parent, new.parent
+        old, new = old.parent, new.parent
+        found = old, new
     return found
 
 
 def find_moves(con: Store, digests: dict[Path, str], roots: dict[Path, Path]) -> dict[Path, Move]:
-    """By new path, the vanished files that these have the content of, and their folders' others."""
+    """By new path, the vanished files whose content is among `digests`.
+
+    If at least half of a folder has moved, its other files go along.
+    """
     by_digest = defaultdict(list)
     for path, digest in digests.items():
         by_digest[digest].append(path)

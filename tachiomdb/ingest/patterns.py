@@ -39,9 +39,11 @@ def _compile(line: str) -> Pattern | None:
 
 
 def check_patterns(name: str, given: Any) -> list[Pattern]:
+    if given is None:
+        return []
     is_many = isinstance(given, Iterable) and not isinstance(given, str)
     checked = []
-    for line in given if is_many else [] if given is None else [given]:
+    for line in given if is_many else [given]:
         is_within = isinstance(line, str) and not line.lstrip("!").startswith("../")
         if not is_within or not (pattern := _compile(re.sub(r"^(!?)\./", r"\1/", line))):
             raise DataError(

@@ -26,6 +26,7 @@ def _sections(numbered: Iterable[tuple[int, dict[str, Any]]]) -> list[Section]:
 
 
 def _parse(line: str) -> Any:
+    """JSON can escape half of a surrogate pair, which could not be stored."""
     parsed = json.loads(line)
     may_be_broken = "\\ud" in line or "\\uD" in line
     return json.loads(repaired(json.dumps(parsed, ensure_ascii=False))) if may_be_broken else parsed
@@ -44,7 +45,7 @@ def table(data: bytes) -> list[Section]:
 
 
 def _sheet(rows: list[Row]) -> list[Section]:
-    """Its records or, if it is no table, as a form or a list of notes is not, its text."""
+    """Its records or, if it is no table but a form or a list of notes, its text."""
     try:
         if sections := _sections(records.table_records(table_of_rows(rows, records.known))):
             return sections

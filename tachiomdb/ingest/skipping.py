@@ -65,7 +65,7 @@ def has_private_key(text: str) -> bool:
 
 
 def by_content(start: bytes) -> Skip | None:
-    """For a file whose name does not tell its kind. `start` is all of it, or more than may be."""
+    """For a file of unknown kind, from its first `MAX_CODE_BYTES` + 1 bytes."""
     try:
         text = decode(start)
     except NotTextError:

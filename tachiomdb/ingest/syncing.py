@@ -73,6 +73,7 @@ class Sync:
         digests, chosen = {}, self._selection.files
         for done, (path, root) in enumerate(chosen.items()):
             self._report("comparing files", done, len(chosen))
+            # A file that the user has asked for is never skipped for its content.
             is_judged = path != root and path not in self._selection.taken_back
             is_unknown = is_judged and path.suffix.lower() not in files.READERS
             is_prose = is_judged and path.suffix.lower() in files.PROSE_SUFFIXES
@@ -90,7 +91,7 @@ class Sync:
         return digests
 
     def _is_left_out(self, path: Path, fingerprint: Fingerprint) -> bool:
-        """Whether a rule now skips a stored file. Only `exclude` overrules that it was named."""
+        """Whether a rule now skips a stored file. If it was named, only `exclude` can."""
         names = [str(path), *(os.path.join(folder, "") for folder in path.parents)]
         for height, reason in enumerate(map(self._skipped.get, names)):
             if reason:
@@ -124,7 +125,9 @@ class Sync:
         self._in_commits(list(moves), "moving", write)
 
     def _in_commits(self, paths: list[Path], stage: str, write: Callable[[Path], object]) -> None:
-        for first in range(0, 0 if self._dry_run else len(paths), _FILES_AT_ONCE):
+        if self._dry_run:
+            return
+        for first in range(0, len(paths), _FILES_AT_ONCE):
             self._report(stage, first, len(paths))
             with self._con.transaction():
                 for path in paths[first : first + _FILES_AT_ONCE]:
@@ -132,7 +135,8 @@ class Sync:
 
     def _read(self, path: Path) -> Change:
         data, root = files.read_bytes(path), self._selection.files[path]
-        check_sections(sections := files.read_sections(path, data))
+        sections = files.read_sections(path, data)
+        check_sections(sections)
         fingerprint = Fingerprint(
             digest=xxh3_128_hexdigest(data),
             reader=files.reader_of(path).name,
@@ -177,7 +181,8 @@ class Sync:
         self._selection.find()
         self._take_stock()
         digests = self._differing()
-        self._follow(moves := find_moves(con, digests, self._selection.files))
+        moves = find_moves(con, digests, self._selection.files)
+        self._follow(moves)
         self._changes |= {str(new): "moved" for new in moves if new in digests}
         outdated = [path for path, digest in digests.items() if not self._is_stored(path, digest)]
         doomed = self._doomed()

@@ -13,7 +13,10 @@ _PARAGRAPHS = re.compile(
     "p|div|pre|blockquote|[uod]l|table|hr|section|article|aside|main|header|footer|figure|"
     "figcaption|details|summary|address|form|fieldset|center|body"
 )
-_LINES = {"br", "li", "tr", "dt", "dd", "caption"}
+_SMALL_GAPS = dict.fromkeys(("br", "li", "tr", "dt", "dd", "caption"), "\n") | {
+    "td": " ",
+    "th": " ",
+}
 _ENDLESS_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # the parser raises on one too long for int()
 _GAPS = ("", " ", "\n", "\n\n")  # the narrowest first
 _ANCHOR_SIGNS = ("¶", "§", "#")  # which manuals put beside a heading, as a link to it
@@ -46,8 +49,8 @@ class _Reader(HTMLParser):
         self._pieces, self._level = [], None
 
     def _separate(self, tag: str) -> None:
-        gap = "\n\n" if _PARAGRAPHS.fullmatch(tag) else "\n" if tag in _LINES else ""
-        self._gap = max(self._gap, gap or " " * (tag in ("td", "th")), key=_GAPS.index)
+        gap = "\n\n" if _PARAGRAPHS.fullmatch(tag) else _SMALL_GAPS.get(tag, "")
+        self._gap = max(self._gap, gap, key=_GAPS.index)
 
     def _checkpoint(self) -> _Undo:
         """A function that forgets all that is read from now on."""
