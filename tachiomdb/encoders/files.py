@@ -8,11 +8,15 @@ from typing import Any
 
 
 class ModelFiles(ABC):
-    revision: str | None = None  # the commit, of a model from the hub
     may_download = False
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
+        self.revision = revision  # of a model from the hub
+
+    def _pin_revision(self) -> None:
+        """Turn a branch or tag into its commit, after which the cache names its folder."""
+        self.revision = self.need("config.json").parent.name
 
     @abstractmethod
     def find(self, file: str) -> Path | None:
@@ -48,9 +52,8 @@ class CachedFiles(ModelFiles):
     """What earlier downloads left. It makes no request."""
 
     def __init__(self, name: str, revision: str | None) -> None:
-        super().__init__(name)
-        self.revision = revision
-        self.revision = self.need("config.json").parent.name
+        super().__init__(name, revision)
+        self._pin_revision()
 
     def _look_up(self, file: str) -> Any:
         """Its path, a mark if the hub has no such file, or None if the hub was never asked."""
@@ -71,7 +74,7 @@ class HubFiles(ModelFiles):
     may_download = True
 
     def __init__(self, name: str, revision: str | None) -> None:
-        super().__init__(name)
+        super().__init__(name, revision)
         hub = _hub()
         url = hub.hf_hub_url(name, "config.json", revision=revision)
         try:  # one try, where a download would go on trying for a minute
@@ -87,8 +90,7 @@ class HubFiles(ModelFiles):
             raise ConnectionError(f"the hub fails with HTTP {status}") from error
         except Exception as error:  # the library's HTTP client has its own types
             raise ConnectionError(f"the hub cannot be reached ({error})") from error
-        self.revision = revision
-        self.revision = self.need("config.json").parent.name
+        self._pin_revision()
 
     def find(self, file: str) -> Path | None:
         hub = _hub()
