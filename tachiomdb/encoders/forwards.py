@@ -70,7 +70,7 @@ def _published(files: ModelFiles, layout: Layout, probe: np.ndarray) -> Forward:
             raise UnsupportedError(f"it has neither {WEIGHTS} nor {_PUBLISHED[0]}")
         raise UnsupportedError(f"it is no plain BERT, and has no {_PUBLISHED[0]}")
     for suffix in _BESIDE_PUBLISHED:
-        files.find(name + suffix)
+        files.find(name + suffix)  # downloads it, if the model has one
     network = Network(files.need(name))
     shape = network.run(probe, len(probe)).shape
     is_projected = shape == (len(probe), layout.dimension)

@@ -73,7 +73,7 @@ def _modules(files: ModelFiles) -> list[_Module]:
 
 
 def _architectures(files: ModelFiles) -> list[str]:
-    files.need("config.json")
+    files.need("config.json")  # `settings` would take a missing file for an empty one
     return files.settings("config.json").get("architectures") or []
 
 

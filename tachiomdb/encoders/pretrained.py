@@ -128,5 +128,7 @@ def load(wanted: ModelInfo) -> tuple[Encoder, ModelInfo]:
     is_untried = isinstance(encoder, TorchEncoder) and not shared and not wanted.sample
     if is_untried and not _alike(info, _load(name, info.revision).info):
         raise ProgrammingError(f"{name!r} lacks weights: it encodes one text in two ways")
-    _loaded[asked] = encoder = _loaded.setdefault(_identity(name, info.revision), encoder)
+    # It is listed under its commit too, so that a branch and its commit share one copy.
+    encoder = _loaded.setdefault(_identity(name, info.revision), encoder)
+    _loaded[asked] = encoder
     return encoder, wanted if wanted.sample else info

@@ -106,10 +106,12 @@ class Model:
 
     def attach(self, collection: Collection) -> None:
         """Agree with the file on the model, and record what the file does not yet know of it."""
-        self._collection, self._may_roll_back = collection, collection.transactions.in_transaction
+        self._collection = collection
+        self._may_roll_back = collection.transactions.in_transaction
         if self._info is None:
             return
-        recorded = (state := self._state()).recorded
+        state = self._state()
+        recorded = state.recorded
         is_complete = recorded and recorded.loadable and identity.has_output(recorded)
         if self._is_named and collection.transactions.may_write and not is_complete:
             self._load(recorded)
@@ -119,7 +121,8 @@ class Model:
             self._agree(self._state())  # another connection may have been first
 
     def before_writing(self) -> None:
-        if self._may_roll_back:  # and the record with it
+        """Record the model again, if a rollback may have undone its record."""
+        if self._may_roll_back:
             self.attach(self._collection)
 
     def _better_record(self, recorded: ModelInfo | None) -> ModelInfo | None:
@@ -168,7 +171,8 @@ class Model:
         state = self._state()
         encoder = self._load(state.recorded)
         own, recorded = self._info, state.recorded
-        has_failed = own and not identity.sketch_of(own, is_query)  # perhaps only that once
+        # A sketch is missing if the encoder failed on the probe, perhaps only that once.
+        has_failed = own and not identity.sketch_of(own, is_query)
         if own and has_failed and recorded and identity.sketch_of(recorded, is_query):
             with _probing():
                 own = identity.with_sketch(own, encoder, is_query)

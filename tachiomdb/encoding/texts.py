@@ -38,7 +38,10 @@ def _joined(document: Document, windows: list[Encoded]) -> Document:
 
 
 def _faint(document: Document) -> Document:
-    """With one short vector, which matches nothing. An empty text's would match short queries."""
+    """For a text that the model cannot read: one short vector, which matches nothing.
+
+    The vectors that the model gives an empty text would match short queries.
+    """
     token_ids = None if document.token_ids is None else document.token_ids[:1]
     return document._replace(vectors=_FAINT * document.vectors[:1], token_ids=token_ids)
 
@@ -108,9 +111,9 @@ class Encoding:
         """
         if not check_string(text, "the query", MAX_ENCODED_TEXT).strip():
             return 1.0
-        return (
-            unread_share(self._model.encoder(is_query=True), text, True) if self.available() else 0
-        )
+        if not self.available():
+            return 0.0
+        return unread_share(self._model.encoder(is_query=True), text, is_query=True)
 
     def queries(self, queries: Sequence[ArrayLike], owners: Sequence[str]) -> list[np.ndarray]:
         """Each query, text or vectors, as contiguous float32 [tokens, dim]."""
@@ -140,14 +143,12 @@ class Encoding:
         ]
 
     def query(self, query: ArrayLike) -> np.ndarray:
-        return (
-            self.queries([query], ["the query"])[0]
-            if isinstance(query, str)
-            else check_query(query)
-        )
+        if isinstance(query, str):
+            return self.queries([query], ["the query"])[0]
+        return check_query(query)
 
     def with_spans(self, document: Document, matches: list[Match]) -> list[Match]:
-        """With where each one's row is in the document's text. No model is loaded just for this."""
+        """The matches, with their places in the document's text. It loads no model for that."""
         encoder = self._model.loaded
         if encoder is None or document.text is None or document.token_ids is None:
             return matches
