@@ -57,7 +57,9 @@ class Analyser(threading.local):
     def terms(self, run: Run) -> list[Term]:
         terms, text = [], run.string
         for kind, start, end in pieces_of(run):
-            terms.append(Term(key := self.key(kind, piece := text[start:end]), kind, start, end))
+            piece = text[start:end]
+            key = self.key(kind, piece)
+            terms.append(Term(key, kind, start, end))
             # Folded first, a word is found without its accents, but its ending may go unnoticed.
             if self._needs_accents and kind is Kind.WORD and len(piece) <= _LONGEST_STEMMED:
                 stem = self._stem(unicodedata.normalize("NFKC", piece).lower())

@@ -43,7 +43,7 @@ class _Typed(NamedTuple):
 
 
 def _ranking(terms: list[Term]) -> list[Term]:
-    """A search for p53 is none for p, nor is one for a pair of characters one for either."""
+    """The terms that rank: p53 but not its p, and a pair of characters but not each alone."""
     pairs = [term for term in terms if term.kind is Kind.CHARACTER_PAIR]
     return pairs or [term for term in terms if term.kind is not Kind.DIGIT_PART]
 
@@ -100,9 +100,8 @@ def _phrases(quoted: list[list[_Typed]], unquoted: list[_Typed]) -> list[Phrase]
 def _split(analyser: Analyser, text: str) -> tuple[list[list[_Typed]], list[_Typed]]:
     """Each quotation, and the rest."""
     parts = _QUOTED.split(text)
-    return [_between_spaces(analyser, part) for part in parts[1::2]], _between_spaces(
-        analyser, " ".join(parts[::2])
-    )
+    quoted = [_between_spaces(analyser, part) for part in parts[1::2]]
+    return quoted, _between_spaces(analyser, " ".join(parts[::2]))
 
 
 def read_keywords(analyser: Analyser, text: str) -> Keywords:
@@ -110,9 +109,8 @@ def read_keywords(analyser: Analyser, text: str) -> Keywords:
     ranking = [own for own in unquoted if not own.is_stop_word]
     is_literal = all(own.is_identifier for own in ranking)
     for each in quoted:
-        ranking += [own for own in each if not own.is_stop_word] or [
-            own for own in each if own.keys
-        ]
+        telling = [own for own in each if not own.is_stop_word]
+        ranking += telling or [own for own in each if own.keys]
     counts: dict[int, int] = {}
     for own in ranking or unquoted:
         for key in own.keys + own.stressed if is_literal else own.keys:
@@ -132,6 +130,7 @@ def matching_spans(analyser: Analyser, keywords: Keywords, text: str) -> list[tu
     words = [term for term in terms if term.kind in SEQUENCE]
     keys = array("q", [word.key for word in words])
     for phrase in keywords.phrases:
+        # Searching the keys as bytes finds every occurrence in linear time.
         first = -len(phrase)
         for between in keys.tobytes().split(array("q", phrase).tobytes())[:-1]:
             first += len(phrase) + len(between) // keys.itemsize
