@@ -49,16 +49,13 @@ def _show(added: tachiomdb.Added, dry_run: bool) -> None:
     for path, cause in added.failures.items():
         common.complain(f"cannot add {path}: {cause}")
     moved = sum(change == "moved" for change in added.changes.values())
-    click.echo(
-        f"files: {added.updated} updated, {added.unchanged} unchanged, {added.removed} removed"
-        + (f", {moved} moved" if moved else "")
-        + (f", {len(added.failures)} failed" if added.failures else "")
-        + (
-            "; a dry run, so nothing was changed"
-            if dry_run
-            else f"; passages encoded: {added.passages}"
-        )
-    )
+    counts = f"{added.updated} updated, {added.unchanged} unchanged, {added.removed} removed"
+    if moved:
+        counts += f", {moved} moved"
+    if added.failures:
+        counts += f", {len(added.failures)} failed"
+    work = "a dry run, so nothing was changed" if dry_run else f"passages encoded: {added.passages}"
+    click.echo(f"files: {counts}; {work}")
     if added.skipped:
         click.echo(f"skipped: {_skipped_by_reason(added.skipped)}")
 

@@ -97,7 +97,7 @@ where_option = click.option(
 def reading(
     file: Path, collection: str | None, model: str | None = None
 ) -> Iterator[tachiomdb.Connection]:
-    """A read-only connection. An empty default collection beside others is taken for a slip."""
+    """A read-only connection. It asks for --collection if only named ones can have been meant."""
     with tachiomdb.connect(file, collection=collection, readonly=True, model=model) as con:
         if collection is None and not len(con) and (names := con.collections()):
             listed = ", ".join(names[:10]) + (", …" if names[10:] else "")

@@ -40,10 +40,13 @@ def _confirm_dropping(file: Path, collection: str | None) -> None:
     tachiomdb.compact(file, vectors="none", collection=collection, dry_run=True)
     with tachiomdb.connect(file, readonly=True) as con:
         names = ", ".join(con.collections())
-    scope = collection or (names and f"the default collection and {names}")
     question = "Scores will be estimates and the index can never be retrained. Drop the vectors"
+    if collection:
+        question += f" of {collection}"
+    elif names:
+        question += f" of the default collection and {names}"
     try:
-        agreed = click.confirm(common.printable(f"{question}{scope and f' of {scope}'}?"), err=True)
+        agreed = click.confirm(common.printable(f"{question}?"), err=True)
     except click.Abort:
         agreed = False
     if not agreed:

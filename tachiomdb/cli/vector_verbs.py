@@ -19,20 +19,23 @@ from tachiomdb.types import MODES, Mode, StoredAs
 _ROUNDING = 0.05  # of a vector's length: more than any stored copy is off by
 
 
+def _is_same(stored: np.ndarray, given: np.ndarray) -> bool:
+    """Whether two arrays [tokens, dim] differ only by rounding and by the padding of `given`."""
+    given = given[given.any(axis=1)].astype(np.float32)
+    if stored.shape != given.shape:
+        return False
+    return bool(np.linalg.norm(stored - given) <= np.linalg.norm(given) * _ROUNDING)
+
+
 def _refuse_to_replace(con: tachiomdb.Connection, source: Folder) -> None:
     """Without a file of ids every folder counts from 0, so a second would overwrite the first."""
     for document in source if len(con) else ():
-        if (stored := con.get(document.id)) is not None:
-            given = document.vectors[document.vectors.any(axis=1)].astype(np.float32)
-            alike = stored.vectors.shape == given.shape
-            if (
-                not alike
-                or np.linalg.norm(stored.vectors - given) > np.linalg.norm(given) * _ROUNDING
-            ):
-                raise DataError(
-                    f"the database has another document with id {document.id}: "
-                    "add a doc_ids.npy to the folder, or import into a new file"
-                )
+        stored = con.get(document.id)
+        if stored is not None and not _is_same(stored.vectors, document.vectors):
+            raise DataError(
+                f"the database has another document with id {document.id}: "
+                "add a doc_ids.npy to the folder, or import into a new file"
+            )
 
 
 @click.command("import")
@@ -139,11 +142,10 @@ def eval_(
             queries = {name: texts[name] for name in texts if not labels or str(name) in labels}
         queries = evaluation.questions(con, queries, texts, mode)
         run, times = evaluation.timed_run(con, queries, searching, progress)
-        best = (
-            list(run.values())
-            if exact
-            else evaluation.exact_hits(con, queries, searching, progress)
-        )
+        if exact:
+            best = list(run.values())
+        else:
+            best = evaluation.exact_hits(con, queries, searching, progress)
     if run_path:
         evaluation.write_run(run_path, run)
     fields: dict[str, object] = {
