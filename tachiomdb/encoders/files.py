@@ -15,7 +15,7 @@ class ModelFiles(ABC):
         self.revision = revision  # of a model from the hub
 
     def _pin_revision(self) -> None:
-        """Turn a branch or tag into its commit, after which the cache names its folder."""
+        """Turn a branch or tag into its commit, which is the name of its folder in the cache."""
         self.revision = self.need("config.json").parent.name
 
     @abstractmethod
