@@ -28,8 +28,8 @@ class Trained:
     precision: float  # of the grid for compact copies
 
 
-def _assigner(clustering: tac.Clustering, graph: Graph, noise: float, poor: float) -> Assigner:
-    centroids, norm = clustering.centroids, max(clustering.centroids.largest_norm(), noise)
+def _assigner(clustering: tac.Clustering, graph: Graph, norm: float, poor: float) -> Assigner:
+    centroids = clustering.centroids
     targets = centroids.as_targets(clustering.starts)
     return Assigner(clustering.vocabulary, targets, graph.over(centroids, norm), poor)
 
@@ -73,18 +73,17 @@ def train(sample: Sample, workers: Workers, centroids: int | None = None) -> Tra
     precision = choose_grid(vectors, clustering.mean).precision
     vectors -= clustering.mean
 
-    graph = build_graph(
-        clustering.centroids, max(clustering.centroids.largest_norm(), noise), workers
-    )
+    norm = max(clustering.centroids.largest_norm(), noise)
+    graph = build_graph(clustering.centroids, norm, workers)
     poor = np.inf
     if (pooled := clustering.vocabulary.look_up(tokens) == tac.POOLED).any():
-        assigner = _assigner(clustering, graph, noise, poor)
+        assigner = _assigner(clustering, graph, norm, poor)
         _, residuals = assigner.assign(vectors[pooled], tokens[pooled])
         poor = max(float(np.quantile(pq.normalise(residuals), _WELL_SERVED)), noise)
         clustering = _recentred(clustering, replace(assigner, poor_residual=poor), sample, workers)
-    norm = max(clustering.centroids.largest_norm(), noise)
+        norm = max(clustering.centroids.largest_norm(), noise)
     graph = complete_graph(graph, clustering.centroids, norm, workers)
-    assigner = _assigner(clustering, graph, noise, poor)
+    assigner = _assigner(clustering, graph, norm, poor)
 
     labels, residuals = assigner.assign(vectors, tokens)
     lengths = pq.normalise(residuals := residuals[labels >= 0])
