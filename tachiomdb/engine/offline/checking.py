@@ -74,7 +74,8 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
 
 
 def _check_generation(snapshot: Snapshot, info: GenerationInfo) -> None:
-    generation = Generation(snapshot.txn, info.part).whole(snapshot.txn)
+    generation = Generation(snapshot.txn, info.part)
+    generation.vectors.verify(snapshot.txn)
     centroids, what = generation.trained, f"generation {info.part}"
     sizes = {centroids.vectors.length, len(centroids.scales), generation.graph.paged.length}
     sizes |= {len(generation.radii), centroids.starts[-1]}
