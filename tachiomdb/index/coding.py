@@ -11,7 +11,6 @@ from tachiomdb.index.pq import Codebook, normalise
 from tachiomdb.kernels.compiled import sum_residuals
 from tachiomdb.kernels.layout import LENGTH_BITS, LENGTH_MASK, NO_TOKEN
 
-LENGTH_STEPS = LENGTH_MASK
 MAX_CENTROIDS = 1 << 32 - LENGTH_BITS
 
 
@@ -27,7 +26,7 @@ class Codes(NamedTuple):
         at = np.flatnonzero(self.tags >= trained << LENGTH_BITS)
         used, numbers = np.unique(self.tags[at] >> LENGTH_BITS, return_inverse=True)
         tags = self.tags.copy()
-        tags[at] = (first + numbers) << LENGTH_BITS | tags[at] & LENGTH_STEPS
+        tags[at] = (first + numbers) << LENGTH_BITS | tags[at] & LENGTH_MASK
         return Codes(tags, self.codes, self.side[used - trained])
 
 
@@ -60,8 +59,8 @@ class Coder:
         strays = np.flatnonzero((labels < 0) | too_far)
         add_side(strays, np.arange(len(strays)), vectors[strays])
 
-        steps = np.rint(normalise(residuals) * (LENGTH_STEPS / self.longest_residual))
-        tags = labels << LENGTH_BITS | np.minimum(steps, LENGTH_STEPS).astype(np.int64)
+        steps = np.rint(normalise(residuals) * (LENGTH_MASK / self.longest_residual))
+        tags = labels << LENGTH_BITS | np.minimum(steps, LENGTH_MASK).astype(np.int64)
         joined = ByteVectors.join(side, vectors.shape[1])
         return Codes(tags.astype(np.uint32), self.codebook.encode(residuals), joined)
 
@@ -72,5 +71,5 @@ class Coder:
         """
         sums = np.empty((len(lengths), len(self.mean)), np.float32)
         sum_residuals(self.codebook.codes, codes.tags, codes.codes, lengths, sums)
-        steps = np.minimum(np.rint(normalise(sums) / lengths), LENGTH_STEPS).astype(np.uint8)
+        steps = np.minimum(np.rint(normalise(sums) / lengths), LENGTH_MASK).astype(np.uint8)
         return np.column_stack([self.codebook.encode(sums), steps])

@@ -6,12 +6,12 @@ import numpy as np
 
 from tachiomdb.index.assigning import Assigner
 from tachiomdb.index.byte_vectors import ByteVectors, Targets
-from tachiomdb.index.coding import LENGTH_STEPS, Coder
+from tachiomdb.index.coding import Coder
 from tachiomdb.index.grid import Grid, in_whole_numbers, whole_mean
 from tachiomdb.index.pq import Codebook
 from tachiomdb.index.tac import Vocabulary
 from tachiomdb.index.training import Trained
-from tachiomdb.kernels.layout import CODES, WORD, Centroids, Decoder, paged
+from tachiomdb.kernels.layout import CODES, LENGTH_MASK, WORD, Centroids, Decoder, paged
 from tachiomdb.storage.parts import PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
@@ -109,7 +109,7 @@ class Generation:
 
     def decoder(self, side: ByteVectors) -> Decoder:
         """With a side table, which the caller keeps alive."""
-        coder, length_step = self.coder, self.coder.longest_residual / LENGTH_STEPS
+        coder, length_step = self.coder, self.coder.longest_residual / LENGTH_MASK
         return Decoder(
             self.trained.vectors,
             self.trained.scales,
