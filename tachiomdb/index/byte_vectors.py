@@ -102,6 +102,9 @@ class ByteVectors:
         return Targets(self.paged, self.scales, self.squared_norms() / 2, starts, self)
 
 
+NO_SIDE_TABLE = ByteVectors.join([], WORD)
+
+
 def decode(stored: Paged, scales: np.ndarray, picks: np.ndarray) -> np.ndarray:
     """Vectors picks int64 [m], with scales float32 [vectors], as float32 [m, width]."""
     out = np.empty((len(picks), stored.stride), np.float32)

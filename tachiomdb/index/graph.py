@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tachiomdb.index.byte_vectors import ByteVectors, squared_norms
+from tachiomdb.index.byte_vectors import NO_SIDE_TABLE, ByteVectors, squared_norms
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import add_links, fill_query, find_centroids
 from tachiomdb.kernels.jit.loader import COMPILER_LOCK
-from tachiomdb.kernels.layout import LANES, WORD, Centroids, empty_query, paged
+from tachiomdb.kernels.layout import LANES, Centroids, empty_query, paged
 from tachiomdb.kernels.spaces import empty_walk, none_missing
 
 LINKS = 16  # hnswlib's M; the base layer has twice as many
@@ -20,7 +20,6 @@ MOST_ENTRY_POINTS = 256
 _BATCH = 2048
 _CHECKED_BEAM = 8
 _MATCHES = 8
-_NONE = ByteVectors.join([], WORD)
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,8 @@ class Graph:
 
     def over(self, centroids: ByteVectors, norm: float) -> Centroids:
         """For kernels to walk. `norm` is at least the largest centroid's."""
-        vectors, no_side = (centroids.paged, centroids.scales), (_NONE.paged, _NONE.scales)
+        vectors = centroids.paged, centroids.scales
+        no_side = NO_SIDE_TABLE.paged, NO_SIDE_TABLE.scales
         return Centroids(*vectors, *no_side, paged(self.neighbours), self.entry_points, norm)
 
 

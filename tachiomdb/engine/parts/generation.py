@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from tachiomdb.index.assigning import Assigner
-from tachiomdb.index.byte_vectors import ByteVectors, Targets
+from tachiomdb.index.byte_vectors import NO_SIDE_TABLE, ByteVectors, Targets
 from tachiomdb.index.coding import Coder
 from tachiomdb.index.grid import Grid, in_whole_numbers, whole_mean
 from tachiomdb.index.pq import Codebook
@@ -69,7 +69,7 @@ class Generation:
         assigner = Assigner(
             Vocabulary(summary["tokens"], summary["groups"], ByteVectors(*summary["routers"])),
             self.trained,
-            self.centroids(ByteVectors.join([], WORD), 0),
+            self.centroids(NO_SIDE_TABLE, 0),
             summary.get("poor_residual", np.inf),  # format 1 kept every vector with its stand-in
         )
         book = Codebook(paged(codes), summary["code_penalties"], codes)
