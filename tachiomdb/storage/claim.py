@@ -16,7 +16,7 @@ from functools import partial
 
 from tachiomdb.errors import BusyError, OperationalError
 from tachiomdb.guards import Result, Waiting, always, wait_until, waiting_up_to
-from tachiomdb.storage import files, migrations, platform
+from tachiomdb.storage import files, platform
 from tachiomdb.storage.locks import LockFile, Turn, Turns, lmdb_lock_path, side_files, turns_path
 
 GRACE = 0.5  # seconds for another process to finish opening or closing
@@ -77,12 +77,6 @@ class FileClaim:
             self.turns = None
 
     def _check_same_users(self, others_seated: bool, others_have_file: bool) -> None:
-        if (
-            others_have_file
-            and not others_seated
-            and migrations.open_in_previous_release(self.path)
-        ):
-            raise BusyError(f"{self.path!r} is open in the previous release: close it there")
         if others_seated and not others_have_file:
             raise replaced(self.path)
         if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self.path))):

@@ -5,12 +5,10 @@ without copies. A reader translates the head, the manifest and the model in memo
 commit stores the translation. Parts are read as they are, until maintenance replaces them.
 """
 
-from contextlib import suppress
 from typing import Any
 
 from tachiomdb.errors import DatabaseError
-from tachiomdb.storage import keys, platform
-from tachiomdb.storage.locks import LockFile
+from tachiomdb.storage import keys
 from tachiomdb.storage.packing import pack, unpack
 from tachiomdb.storage.transaction import Transaction
 
@@ -78,10 +76,3 @@ def migrate(txn: Transaction) -> None:
         if (stored := txn.get(key)) is not None:
             txn.put(key, pack(upgraded(key, unpack(stored))))
     txn.put_signature(signature())
-
-
-def open_in_previous_release(path: str) -> bool:
-    """Its processes hold a lock on a file that we no longer use."""
-    with suppress(OSError), LockFile(f"{path}-open", "r") as file:
-        return not platform.lock_file(file.fileno())
-    return False
