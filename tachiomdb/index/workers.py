@@ -7,11 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tachiomdb.guards import wait_until
+from tachiomdb.guards import Result, wait_until
 from tachiomdb.types import Progress, silent
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 BATCH_VALUES = 1 << 21  # floats in a batch: large enough to hide Python, small enough for a cache
 
