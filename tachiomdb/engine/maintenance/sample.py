@@ -85,7 +85,6 @@ def train_on(
 ) -> Trained | None:
     """Train on the documents that there are, if any. The sample lies in a nameless file."""
     with COMPILER_LOCK:  # which a fork waits for: a child would hang on a half-imported module
-        import_module("hnswlib")
         import_module("numpy.random")
     head, live = read(lambda snapshot: (snapshot.head, snapshot.live()))
     rows, width = liveness.rows_in(live, 0, head.next_row), padded_width(head.dimension)
