@@ -24,6 +24,10 @@ class Damage(DatabaseError):
     """What is wrong in the file. The environment adds which file that is."""
 
 
+def _out_of_order(key: bytes) -> Damage:
+    return Damage(f"the keys around {key.hex()} are out of order")
+
+
 def _checksum(key: bytes, value: bytes | memoryview) -> bytes:
     return xxh3_64_digest(value, xxh3_64_intdigest(key))
 
@@ -94,7 +98,7 @@ class Transaction:
         if not ((cursor.prev() if found else cursor.last()) and _verified_key(cursor) < key):
             in_order = False
         if not in_order:
-            raise Damage(f"the keys around {key.hex()} are out of order")
+            raise _out_of_order(key)
         return cursor
 
     def require(self, key: bytes) -> memoryview:
@@ -132,7 +136,7 @@ class Transaction:
         if not stored:
             self.handle.delete(key)
         elif not self.handle.put(key, stored, append=last):
-            raise Damage(f"the keys around {key.hex()} are out of order")
+            raise _out_of_order(key)
 
     def keys_from(self, first: bytes, prefix: bytes) -> Iterator[bytes]:
         """The keys from `first` on that start with `prefix`. Only the two ends are verified."""
@@ -147,7 +151,7 @@ class Transaction:
         cursor, previous = self._seek(first), b""
         while cursor.next():
             if (key := bytes(cursor.key())) <= previous:
-                raise Damage(f"the keys around {key.hex()} are out of order")
+                raise _out_of_order(key)
             yield key, _verified(key, cursor.value())
             previous = key
 
