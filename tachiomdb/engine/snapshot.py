@@ -8,7 +8,7 @@ import numpy as np
 
 from tachiomdb.engine.caches import Caches, Searchable
 from tachiomdb.engine.parts.generation import Generation
-from tachiomdb.engine.parts.lexicon import Lexicon
+from tachiomdb.engine.parts.lexicon import Lexicon, ReadRecords
 from tachiomdb.engine.parts.pieces import unindexed_rows
 from tachiomdb.engine.parts.plan import Plan
 from tachiomdb.engine.parts.segment import Segment
@@ -42,6 +42,10 @@ _ALL = Committed()
 
 def read_within(read: Read, prefix: bytes) -> Read:
     return lambda work: read(lambda snapshot: work(snapshot.within(prefix)))
+
+
+def read_records(read: Read) -> ReadRecords:
+    return lambda work: read(lambda snapshot: work(snapshot.txn))
 
 
 @lru_cache(8)

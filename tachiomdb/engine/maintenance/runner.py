@@ -12,7 +12,7 @@ from tachiomdb.engine.parts.codecs import codec_of
 from tachiomdb.engine.parts.generation import Generation, write_generation
 from tachiomdb.engine.sealing import Sealer
 from tachiomdb.engine.sessions import commit_once
-from tachiomdb.engine.snapshot import Snapshot, read_within
+from tachiomdb.engine.snapshot import Snapshot, read_records, read_within
 from tachiomdb.engine.word_indexing import index_words
 from tachiomdb.engine.writer import Writer
 from tachiomdb.guards import Result, Waiting
@@ -20,7 +20,6 @@ from tachiomdb.index.workers import Workers
 from tachiomdb.storage import files, parts
 from tachiomdb.storage.manifest import GenerationInfo
 from tachiomdb.storage.parts import PartWriter
-from tachiomdb.storage.transaction import Transaction
 
 _SWEPT_CHUNKS = 1024  # per commit
 
@@ -116,9 +115,6 @@ class Maintenance:
         self.write(lambda writer: writer.publish(new))
 
     def _index_words(self, first_row: int, end_row: int) -> None:
-        def read(work: Callable[[Transaction], Result]) -> Result:
-            return self.read(lambda snapshot: work(snapshot.txn))
-
         def publish(writer: Writer) -> None:
             self._words_are_changing = writer.head.names_stamp != head.names_stamp
             if not self._words_are_changing:  # or else it may hold a file's old name
@@ -127,7 +123,7 @@ class Maintenance:
         head, live = self.read(lambda snapshot: (snapshot.head, snapshot.live()))
         if head.has_uncounted_texts:
             return self.write(Writer.defer_uncounted_texts)
-        span = first_row, end_row
+        read, span = read_records(self.read), (first_row, end_row)
         new = index_words(read, live, span, head.language, self._new_part, self.workers)
         self.write(publish)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tachiomdb.engine.parts.lexicon import Lexicon, list_rows
 from tachiomdb.engine.parts.shelf import as_records
-from tachiomdb.engine.snapshot import Read, Snapshot
+from tachiomdb.engine.snapshot import Read, Snapshot, read_records
 from tachiomdb.index.workers import Workers
 from tachiomdb.kernels.compiled import digest_words
 from tachiomdb.kernels.word_layout import LEXICON
@@ -28,14 +28,9 @@ def check_lexicon(
     """live is the bitmap of rows."""
     rows, due = liveness.rows_in(live, info.first_row, info.end_row), np.zeros(3, np.int64)
     workers = Workers(1, lambda stage, *done: report("checking words", *done))
+    analyser = analyser_for(head.language)
     while len(rows):
-        lists, _, done, _ = list_rows(
-            lambda work: read(lambda snapshot: work(snapshot.txn)),
-            rows,
-            info.end_row,
-            analyser_for(head.language),
-            workers,
-        )
+        lists, _, done, _ = list_rows(read_records(read), rows, info.end_row, analyser, workers)
         due += _summed_up(Lexicon.in_memory(lists), live) if lists else 0
         rows = rows[done:]
 
