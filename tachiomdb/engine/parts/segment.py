@@ -65,26 +65,26 @@ class Segment:
     def __init__(self, txn: Transaction, number: int) -> None:
         summary = (part := PartReader(number)).read_summary(txn)
         self.chunks = PagedChunks(part, "postings", summary["postings"])
-        self._postings = self.chunks.paged
         self._buckets, self._bucket_shift = summary["buckets"], summary["bucket_shift"]
         self._document_bits = summary.get("document_bits", 16)  # format 1 did not say
 
     def lists(self, txn: Transaction) -> postings.Postings:
         """A copy of the inverted lists."""
-        kind = np.uint16 if self._postings.stride == 2 else np.uint32
+        kind = np.uint16 if self.chunks.paged.stride == 2 else np.uint32
         values = self.chunks.copy(txn, kind)
         return postings.Postings(values, self._buckets, self._bucket_shift, self._document_bits)
 
     def describe(self) -> dict[str, int]:
         """Its own fields of a kernel's SEGMENT record."""
+        paged = self.chunks.paged
         return {
             "buckets": self._buckets.ctypes.data,
             "bucket_count": len(self._buckets) - 1,
             "bucket_shift": self._bucket_shift,
             "document_bits": self._document_bits,
             "postings": self.chunks.table,
-            "posting_count": self._postings.length,
-            "postings_per_chunk": self._postings.per_chunk,
-            "postings_reciprocal": self._postings.reciprocal,
-            "posting_bytes": self._postings.stride,
+            "posting_count": paged.length,
+            "postings_per_chunk": paged.per_chunk,
+            "postings_reciprocal": paged.reciprocal,
+            "posting_bytes": paged.stride,
         }
