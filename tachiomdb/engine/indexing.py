@@ -83,7 +83,8 @@ class _Feed:
         room = rows[: limits.SEGMENT_DOCUMENTS - self.documents]
         most_tokens = min(limits.SEGMENT_TOKENS - self.tokens, self.slab_tokens)
         batch, consumed = read_batch(snapshot, room, most_tokens)
-        self.documents, self.tokens = self.documents + len(batch.rows), self.tokens + batch.tokens
+        self.documents += len(batch.rows)
+        self.tokens += batch.tokens
         self._budget -= batch.tokens
         return self._job.sealer.read(snapshot.txn, batch) if len(batch.rows) else None, consumed
 
@@ -108,10 +109,8 @@ class _Feed:
             if piece.info is None or not self._can_keep(at):
                 yield from self._sealing(piece)
             elif self._has_room(piece.documents, piece.tokens):
-                self.documents, self.tokens = (
-                    self.documents + piece.documents,
-                    self.tokens + piece.tokens,
-                )
+                self.documents += piece.documents
+                self.tokens += piece.tokens
                 yield piece.info
             else:
                 self.end_row = piece.first_row

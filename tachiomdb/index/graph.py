@@ -85,10 +85,8 @@ def _try_walks(centroids: ByteVectors, graph: Graph, norm: float, batch: np.ndar
             unit = find_centroids(
                 walked, query, False, _CHECKED_BEAM, _MATCHES, space, none_missing()
             )
-            best, lanes = (
-                space.best[0, :, : len(picks)],
-                space.lanes[0, : space.counts[0, 0], : len(picks)],
-            )
+            best = space.best[0, :, : len(picks)]
+            lanes = space.lanes[0, : space.counts[0, 0], : len(picks)]
             belongs = squared_norms(vectors) * norm * unit > best[_CHECKED_BEAM - 1]
             slots, owners = np.divmod(np.flatnonzero(lanes > best[_MATCHES - 1]), len(picks))
             missed = picks[belongs & (space.slots[0, picks] < 0)]

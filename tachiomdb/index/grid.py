@@ -33,10 +33,8 @@ def choose_grid(vectors: np.ndarray, mean: np.ndarray | None = None) -> Grid:
         mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
     # The two are far apart, since the vectors of one document are more alike than those of two.
     probes, pool = np.split(vectors, [len(vectors) // 4])
-    probes, pool = (
-        probes[:: len(probes) // _PROBES + 1] - mean,
-        pool[-_POOL_VALUES // len(mean) :] - mean,
-    )
+    probes = probes[:: len(probes) // _PROBES + 1] - mean
+    pool = pool[-_POOL_VALUES // len(mean) :] - mean
     targets = ByteVectors.quantise(pool).as_targets(np.array([0, len(pool)]))
     nearest = pool[targets.assign(probes, np.zeros(len(probes), np.int64))]
     distances, sizes = (squared_norms(v.astype(np.float64)) for v in (probes - nearest, probes))

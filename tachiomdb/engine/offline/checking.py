@@ -58,10 +58,8 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
     _require(
         distinct and max(numbers, default=-1) < head.next_part, "a part's number is taken twice"
     )
-    used, generations = (
-        {info.generation for info in manifest.segments},
-        {g.part for g in manifest.generations},
-    )
+    used = {info.generation for info in manifest.segments}
+    generations = {g.part for g in manifest.generations}
     _require(used <= generations, "a segment's generation is missing")
     in_segments = [
         slab

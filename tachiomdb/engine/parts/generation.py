@@ -17,11 +17,8 @@ from tachiomdb.storage.transaction import Transaction
 
 
 def write_generation(part: PartWriter, trained: Trained) -> None:
-    clustering, assigner, vocabulary = (
-        trained.clustering,
-        trained.assigner,
-        trained.assigner.vocabulary,
-    )
+    clustering, assigner = trained.clustering, trained.assigner
+    vocabulary = assigner.vocabulary
     part.write_summary(
         {
             "centroids": part.write_paged("centroids", clustering.centroids.values),
@@ -77,10 +74,8 @@ class Generation:
         precision = summary.get("precision")  # format 1 had no grid
         self.grid = Grid(self.coder.mean, precision) if precision else None
         whole, unit = in_whole_numbers(codes.ravel(), 127)
-        self._whole_codes, self._whole_mean = (
-            whole.astype(np.int8).view(np.int32),
-            whole_mean(summary["mean"]),
-        )
+        self._whole_codes = whole.astype(np.int8).view(np.int32)
+        self._whole_mean = whole_mean(summary["mean"])
         self._code_unit = float(unit)
 
     def whole(self, txn: Transaction) -> Self:

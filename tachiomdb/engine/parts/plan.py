@@ -41,11 +41,9 @@ class Plan:
         self.shelf = shelf = Shelf(head, generation, held, first_documents)
         # Lanes are scaled to the longest centroid, so a far longer one would drown the rest.
         # Searches take it as zero, and score its documents apart from the index.
-        self._side, side_norm, self.outsized_rows = (
-            shelf.side,
-            shelf.side_norm,
-            np.empty(0, np.int64),
-        )
+        self._side = shelf.side
+        side_norm = shelf.side_norm
+        self.outsized_rows = np.empty(0, np.int64)
         if side_norm > (longest := limits.OUTSIZED * generation.largest_norm):
             usual = shelf.side.squared_norms() <= longest**2
             self._side = ByteVectors(shelf.side.values, shelf.side.scales * usual)

@@ -67,10 +67,8 @@ class SlabWriter:
 
     def finish(self) -> SlabInfo:
         rows, lengths = np.concatenate(self._rows), np.concatenate(self._lengths)
-        places, side = (
-            np.zeros((len(rows), 4), np.int32),
-            ByteVectors.join(self._side, len(self._mean)),
-        )
+        places = np.zeros((len(rows), 4), np.int32)
+        side = ByteVectors.join(self._side, len(self._mean))
         places[:, _TOKENS] = lengths
         summary: dict[str, Any] = {
             "rows": rows,

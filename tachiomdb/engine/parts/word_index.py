@@ -79,10 +79,8 @@ class WordIndex:
             lists, end, *_ = list_rows(
                 lambda work: work(txn), rows, end_row, self.analyser, Workers()
             )
-            lexicon, bits = (
-                lists and Lexicon.in_memory(lists),
-                liveness.bits_in(self.live, first_row, end),
-            )
+            lexicon = lists and Lexicon.in_memory(lists)
+            bits = liveness.bits_in(self.live, first_row, end)
             pieces.append(InMemory(first_row, end, lexicon, bits, self._rules))
             first_row = end
         return pieces

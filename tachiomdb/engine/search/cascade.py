@@ -32,13 +32,8 @@ class Cascade:
     """The kernels stop each stage. This decides what to do when one has had too little to go on."""
 
     def __init__(self, scorer: Scorer, plan: Plan, among: Among, k: int, method: Method) -> None:
-        self._scorer, self._plan, self._among, self._k, self._method = (
-            scorer,
-            plan,
-            among,
-            k,
-            method,
-        )
+        self._scorer, self._plan, self._among = scorer, plan, among
+        self._k, self._method = k, method
         share, centroids = max(among.documents, 1) / plan.documents, plan.index.centroids.vectors
         scan = centroids.length * centroids.stride <= limits.SCAN_VALUES
         tokens, width = scorer.vectors.shape
@@ -126,12 +121,8 @@ class Cascade:
 
     def _rescore(self, listed: int) -> Scored:
         """The shortlist's best, a few at a time, since finding their copies may verify chunks."""
-        scorer, plan, stages, shortlist = (
-            self._scorer,
-            self._plan,
-            self._stages,
-            self._scratch.shortlist,
-        )
+        scorer, plan, stages = self._scorer, self._plan, self._stages
+        shortlist = self._scratch.shortlist
         heap, scores = np.full(min(self._k, listed), -np.inf), np.empty(listed)
         rule = self._unit, shortlist.estimates, stages.rescored, stages.deviations
         done, offered = 0, 2 * stages.rescored
