@@ -70,9 +70,10 @@ def read_batch(
     head, slabs = snapshot.head, snapshot.manifest().slabs
     at = bisect_right(slabs, rows[0], key=lambda info: info.end_row)
     inside = at < len(slabs) and slabs[at].first_row <= rows[0]
-    end_row = (
-        head.next_row if at == len(slabs) else slabs[at].end_row if inside else slabs[at].first_row
-    )
+    if inside:
+        end_row = slabs[at].end_row
+    else:
+        end_row = slabs[at].first_row if at < len(slabs) else head.next_row
     most_tokens = min(most_tokens, BATCH_VALUES // padded_width(head.dimension))
     expected = int(most_tokens * head.documents / max(head.tokens, 1)) + 1
     asked = rows[: min(np.searchsorted(rows, end_row), expected, _MOST_DOCUMENTS)]

@@ -111,7 +111,10 @@ class Transactions:
             nonlocal maintaining
             self.check_open()
             maintaining = maintaining or bool(self._database.background)
-            patient() if maintaining else timed()
+            if maintaining:
+                patient()
+            else:
+                timed()
 
         return waiting
 

@@ -114,5 +114,8 @@ def drop(txn: Transaction, name: str, prefix: bytes) -> None:
     own, first = Within(txn, prefix), b""
     while doomed := list(islice(own.keys_from(first, b""), _DROPPED_AT_ONCE)):
         for key in doomed:
-            own.delete_in_place(key) if key[:1] in (keys.PART, keys.COPY) else own.delete(key)
+            if key[:1] in (keys.PART, keys.COPY):
+                own.delete_in_place(key)
+            else:
+                own.delete(key)
         first = doomed[-1] + b"\0"

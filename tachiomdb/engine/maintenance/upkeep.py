@@ -106,5 +106,9 @@ class Upkeep:
                 self._background.finish(timeout)
 
     def abandon(self, wait: bool = False) -> None:
-        if self._background is not None:
-            self._background.finish(None) if wait else self._background.abandon()
+        if self._background is None:
+            return
+        if wait:
+            self._background.finish(None)
+        else:
+            self._background.abandon()

@@ -89,10 +89,11 @@ def _ranker(snapshot: Snapshot, query: Query, request: Request, watch: Stopwatch
 
 def _live_rows(snapshot: Snapshot, mode: Mode) -> np.ndarray:
     """The bitmap uint8 [*], from the indexes that a mode needs, which it prepares."""
-    if mode == "semantic":
-        return snapshot.searchable().live
-    words = snapshot.words()
-    return words.live if mode == "keyword" else snapshot.searchable().live
+    if mode == "keyword":
+        return snapshot.words().live
+    if mode == "hybrid":
+        snapshot.words()
+    return snapshot.searchable().live
 
 
 def _groups(snapshot: Snapshot, ranker: Ranker, allowed: np.ndarray, field: str) -> Groups[int]:
