@@ -105,7 +105,10 @@ class Snapshot:
 
     @property
     def committed(self) -> Committed:
-        return _ALL if self._began is None or not self.head else self._began[self._prefix]
+        if self._began is None:
+            return _ALL
+        _ = self.head  # whose first reading fills in `_began`
+        return self._began[self._prefix]
 
     def forget_addresses(self) -> None:
         """As its transaction moves to another map than the one that the shared caches are of."""
