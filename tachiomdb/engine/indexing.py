@@ -62,14 +62,13 @@ class _Feed:
 
     def _can_keep(self, at: int) -> bool:
         piece, generation = self._pieces[at], self._job.sealer.generation
-        current = piece.info and generation and piece.info.generation == generation.part.number
+        if not self._job.stepwise or piece.info is None or generation is None:
+            return False
+        current = piece.info.generation == generation.part.number and piece.info.has_copies
         joins_a_neighbour = self._is_small(at) and (
             self._is_small(at - 1) or self._is_small(at + 1)
         )
-        sound = piece.dead_share <= limits.DEAD_SHARE / 2 and not joins_a_neighbour
-        return bool(
-            self._job.stepwise and current and sound and piece.info and piece.info.has_copies
-        )
+        return current and piece.dead_share <= limits.DEAD_SHARE / 2 and not joins_a_neighbour
 
     def _has_room(self, documents: int, tokens: float) -> bool:
         return self.documents == 0 or (
@@ -80,13 +79,15 @@ class _Feed:
     def _read(
         self, rows: np.ndarray, snapshot: Snapshot
     ) -> tuple[Callable[[], Sealed] | None, int]:
+        """The work of sealing the next batch, if any of it is live, and the rows dealt with."""
         room = rows[: limits.SEGMENT_DOCUMENTS - self.documents]
         most_tokens = min(limits.SEGMENT_TOKENS - self.tokens, self.slab_tokens)
         batch, consumed = read_batch(snapshot, room, most_tokens)
         self.documents += len(batch.rows)
         self.tokens += batch.tokens
         self._budget -= batch.tokens
-        return self._job.sealer.read(snapshot.txn, batch) if len(batch.rows) else None, consumed
+        work = self._job.sealer.read(snapshot.txn, batch) if len(batch.rows) else None
+        return work, consumed
 
     def _sealing(self, piece: Piece[SlabInfo]) -> Iterator[Callable[[], Sealed]]:
         """It sets `end_row` if it stops short. A slab of the usual size is not left half done."""
