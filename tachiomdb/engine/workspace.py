@@ -1,5 +1,7 @@
 """Working memory for searches, reused because fresh pages cost more than a search does."""
 
+import operator
+
 from tachiomdb.index.workers import available_cores
 from tachiomdb.kernels.layout import LANES, empty_query
 from tachiomdb.kernels.spaces import Capacity, DecodeSpace, Scratch, empty_decoding, empty_scratch
@@ -22,7 +24,7 @@ class Workspace:
         return self._decoding
 
     def scratch(self, needed: Capacity) -> Scratch:
-        if self._scratch is None or any(map(int.__gt__, needed, self._capacity)):
+        if self._scratch is None or any(map(operator.gt, needed, self._capacity)):
             self._scratch = None
             roomy = ((size + size // 4) // LANES * LANES + LANES for size in needed)
             self._capacity = Capacity(*map(max, roomy, self._capacity))

@@ -250,9 +250,8 @@ class Writer(Snapshot):
                 writer._seal(indexed=True)
             # Every search for keywords reads the tail's rows, also those without text.
             head = writer.head
-            unsealed = head.unsealed_characters + limits.ROW_CHARACTERS * (
-                head.next_row - head.texts_from
-            )
+            rows = head.next_row - head.texts_from
+            unsealed = head.unsealed_characters + limits.ROW_CHARACTERS * rows
             if head.unsealed_characters and unsealed >= limits.SEAL_CHARACTERS:
                 writer._seal_texts()
         return used

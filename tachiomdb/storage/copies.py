@@ -58,7 +58,8 @@ def copy_shape(txn: Transaction, row: int) -> tuple[int, int] | None:
 
 def drop_copies(txn: Transaction, first_row: int, end_row: int) -> None:
     from_first = txn.keys_from(keys.numbered(keys.COPY, first_row), keys.COPY)
-    for key in list(takewhile(keys.numbered(keys.COPY, end_row).__gt__, from_first)):
+    end = keys.numbered(keys.COPY, end_row)
+    for key in list(takewhile(lambda key: key < end, from_first)):
         txn.delete_in_place(key)
 
 

@@ -72,9 +72,8 @@ class JournaledTransaction(Transaction):
         """The key, new value and old value of each write in a range of the journal."""
         while start < end:
             self._journal.seek(start)
-            key, new, old = map(
-                self._journal.read, _LENGTHS.unpack(self._journal.read(_LENGTHS.size))
-            )
+            lengths = _LENGTHS.unpack(self._journal.read(_LENGTHS.size))
+            key, new, old = map(self._journal.read, lengths)
             start = self._journal.tell()
             yield key, new, old
 

@@ -25,7 +25,7 @@ def read_stats(database: Database, snapshot: Snapshot) -> Stats:
         trainings=head.trainings,
         tail_documents=len(unindexed_rows(live, manifest, head.next_row)),
         drift=policy.drift(head, manifest),
-        due=tuple({task.kind: None for task in policy.due(head, manifest, live)}),
+        due=tuple(dict.fromkeys(task.kind for task in policy.due(head, manifest, live))),
         maintenance_error=database.maintenance_error,
         language=head.language or DEFAULT_LANGUAGE,
     )

@@ -50,8 +50,9 @@ def _check_manifest(head: Head, manifest: Manifest) -> None:
     bounds = [row for info in manifest.lexicons for row in (info.first_row, info.end_row)]
     bounds += [head.texts_from, head.next_row]
     _require(bounds == sorted(bounds), "the ranges of rows of its lexicons are out of order")
+    numbers = [info.part for info in manifest.generations]
+    numbers += [info.part for info in manifest.segments]
     # A slab without copies is of format 1, and has its segment's number.
-    numbers = [info.part for infos in manifest[:2] for info in infos]
     numbers += [info.part for info in manifest.slabs if info.has_copies]
     numbers += [info.part for info in manifest.lexicons if info.part is not None]
     distinct = len(set(numbers)) == len(numbers)
@@ -173,7 +174,8 @@ class _Check:
         )
         differ = f"the inverted lists of {what} differ from its codes"
         for stored in Segment(snapshot.txn, info.part).lists(snapshot.txn).pairs():
-            held = stored[stored & (1 << DOCUMENT_BITS) - 1 >= info.gone_documents]
+            documents = stored & ((1 << DOCUMENT_BITS) - 1)
+            held = stored[documents >= info.gone_documents]
             _require(np.array_equal(due[: len(held)], held), differ)
             due = due[len(held) :]
         _require(len(due) == 0, differ)

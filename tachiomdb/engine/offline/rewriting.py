@@ -131,7 +131,8 @@ class Rewrite:
         first_row, segments, slabs = 0, list[SegmentInfo](), list[SlabInfo]()
         while first_row < end_row:
             _, first_row, segment, built = index_rows(job, first_row, end_row)
-            segments, slabs = segments + ([segment] if segment else []), slabs + list(built)
+            segments += [segment] if segment else []
+            slabs += built
         head.seal_from = int(rows.searchsorted(end_row))
         head.unsealed_tokens = head.tokens - sum(slab.tokens for slab in slabs)
         for new_row, row in enumerate(rows[head.seal_from :].tolist(), head.seal_from):

@@ -84,9 +84,9 @@ class Shelf:
         places, missing = np.empty((len(rows), 5), np.int64), none_missing()
         settled = self.generation is None or self.generation.vectors.complete
         centroids = _NOTHING if settled else self.decoder.centroids
-        if self._pager.run(
-            txn, missing, locate_rows, self.records, centroids, rows, places, missing
-        ):
+        given = self.records, centroids, rows, places, missing
+        count_apart = self._pager.run(txn, missing, locate_rows, *given)
+        if count_apart:
             apart = np.flatnonzero(places[:, 0] == APART)
             places[apart, 0] = find_apart(rows[apart])
         return places

@@ -66,8 +66,10 @@ def share_of(
         ranker, cutoff = KeywordRanker(snapshot, typed, watch, given), 0.0
         matching = ranker.with_phrases(allowed)
         if query.vectors is None:
-            best = ranker.top(matching, wanted := k if given else k + k // 2 + 1)
-            rows, cutoff = sorted(row for row, _ in best), best[-1][1] if best[wanted - 1 :] else 0
+            wanted = k if given else k + k // 2 + 1  # spares, so that it is seldom asked again
+            best = ranker.top(matching, wanted)
+            rows = sorted(row for row, _ in best)
+            cutoff = best[-1][1] if len(best) == wanted else 0
         else:
             scorer = Scorer(snapshot, query.vectors, watch)
             found = fusion.candidates(scorer, request.method, ranker, allowed, matching, k)
