@@ -7,6 +7,8 @@ from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.writer import Prepared, Writer, check_dimension
 from tachiomdb.errors import DataError
 
+_KEY_BYTES = 256  # what a document, and each of its metadata entries, counts beyond its values
+
 
 def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | None) -> int:
     """Upsert the documents, and leave them to maintenance; return how many."""
@@ -26,11 +28,8 @@ def load(maintenance: Maintenance, documents: Iterable[Prepared], total: int | N
             check_dimension(document.id, document.dimension, dimension)
             dimension = document.dimension
             batch.append(document)
-            size += (
-                len(document.copy)
-                + len(document.record)
-                + 256 * (1 + sum(map(len, document.entries.values())))
-            )
+            keys = 1 + sum(map(len, document.entries.values()))
+            size += len(document.copy) + len(document.record) + _KEY_BYTES * keys
             if size >= limits.LOAD_BYTES:
                 maintenance.write(store)
                 stored, size = stored + len(batch), 0

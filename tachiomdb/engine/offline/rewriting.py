@@ -65,17 +65,16 @@ class Rewrite:
     def change_in_bytes(self, page_size: int) -> int:
         """About how much larger the collection becomes."""
         old, slabs, width = self.old, self._manifest.slabs, padded_width(self.old.dimension)
-        per_code = width // WORD + 6
+        per_code = width // WORD + 6  # bytes: the codes, a tag of 4, and about 2 of postings
         before = sum(slab.tokens * per_code for slab in slabs if slab.generation is not None)
         before += sum(
             codec_of(old).sealed_bytes(s.documents, s.tokens, width) for s in slabs if s.has_copies
         )
         if not old.copies_dropped:  # copies that are values of their own waste part of a page each
             apart = max(old.tokens - sum(slab.tokens for slab in slabs if slab.has_copies), 0)
-            size = apart * (width * (1 if old.stored_as == "int8" else 2) + 6)
-            before += (
-                size + min(size, apart * old.documents // max(old.tokens, 1) * page_size // 2) // 2
-            )
+            size = apart * (width * (1 if old.stored_as == "int8" else 2) + 6)  # a scale, an id
+            documents = apart * old.documents // max(old.tokens, 1)
+            before += size + min(size, documents * page_size // 2) // 2
         after = codec_of(self.head).sealed_bytes(old.documents, old.tokens, width)
         return after + old.tokens * per_code * bool(self._kept or self.retrains) - before
 

@@ -55,6 +55,7 @@ class Codec(NamedTuple):
         most_per_token = -(-(20 * width + 1024) // 64) * 8  # a grid takes under 20 bits a value
         room = np.empty(len(floats.steps) * most_per_token, np.uint8)
         starts, places = firsts * most_per_token, np.zeros((len(lengths), 5), np.int64)
+        # The columns are the fields of a kernel's `Place`: copy, codes, tags and tokens.
         places[:, 0], places[:, 3] = room.ctypes.data + starts, lengths
         if codes is None:
             places[:, 1] = decoder.whole_mean.ctypes.data

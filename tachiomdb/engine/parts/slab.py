@@ -15,7 +15,7 @@ from tachiomdb.storage.manifest import SlabInfo
 from tachiomdb.storage.parts import Chunks, PagedChunks, PartReader, PartWriter
 from tachiomdb.storage.transaction import Transaction
 
-_CHUNK, _TAGS_AT, _CODES_AT, _TOKENS = range(4)
+_CHUNK, _TAGS_AT, _CODES_AT, _TOKENS = range(4)  # the columns of a slab's places
 _TOPIC_TOKENS = 8  # shorter documents are sifted so fast that their topics are not worth storing
 _LONG_TOKENS = 16  # such documents' codes start on half a cache line, so that no code straddles two
 
@@ -77,9 +77,8 @@ class SlabWriter:
         }
         if self._generation is not None:
             places[:, [_CHUNK, _CODES_AT]] = self._codes.finish()
-            places[:, _TAGS_AT] = (
-                places[:, _CODES_AT] + -(-lengths * (len(self._mean) // WORD) // 4) * 4
-            )
+            code_bytes = lengths * (len(self._mean) // WORD)
+            places[:, _TAGS_AT] = places[:, _CODES_AT] + -(-code_bytes // 4) * 4
             if self.tokens >= _TOPIC_TOKENS * len(rows):
                 summary["topics"] = self._part.write_paged("topics", np.concatenate(self._topics))
         else:

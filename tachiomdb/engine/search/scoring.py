@@ -12,12 +12,13 @@ from tachiomdb.engine.search.tuning import TUNING
 from tachiomdb.engine.snapshot import Snapshot
 from tachiomdb.errors import DataError
 from tachiomdb.kernels.compiled import fill_query, find_centroids, rescore, score_copies
-from tachiomdb.kernels.layout import LANES, Rescoring
+from tachiomdb.kernels.layout import CODES, LANES, WORD, Rescoring
 
 _NO_ESTIMATES, _NO_ENTRY_POINTS = np.empty(0), np.empty(0, np.uint32)
 _EXACT_BATCH = 4096  # documents between two chances to be interrupted
 _SCREENED_TOKENS = 1000  # below this, decoding them all is faster than making the PQ tables
 _SCRATCH_BYTES = 4 << 30  # of address space: a query so long that it needs more is scored exactly
+_CENTROID_BYTES = 160  # of that, for each centroid and each block of the query
 
 Scored = tuple[np.ndarray, np.ndarray]  # rows int64 [n], scores float64 [n]
 
@@ -60,7 +61,8 @@ class Scorer:
     def fits(self, plan: Plan) -> bool:
         """Whether a search of its index would stay within the limit on working memory."""
         blocks, width = self.workspace.shape
-        return blocks * (2048 * width + 160 * plan.capacity.centroids) <= _SCRATCH_BYTES
+        pq_table = width // WORD * CODES * LANES
+        return blocks * (pq_table + _CENTROID_BYTES * plan.capacity.centroids) <= _SCRATCH_BYTES
 
     def places(self, shelf: Shelf, rows: np.ndarray) -> np.ndarray:
         return shelf.places(self.txn, rows, self._snapshot.apart_copies)
