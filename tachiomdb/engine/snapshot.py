@@ -144,6 +144,7 @@ class Snapshot:
         return runs
 
     def _cached(self, kind: type, number: int, make: Callable[[], Any]) -> Any:
+        """An uncommitted part stays out of the shared cache, as a rollback frees its number."""
         known = self.caches.parts if number < self.committed.parts else self._own_parts
         if (part := known.get((kind, number))) is None:
             part = known[kind, number] = make()

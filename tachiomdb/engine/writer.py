@@ -216,6 +216,7 @@ class Writer(Snapshot):
         head.texts_from, head.unsealed_characters = head.next_row, 0
 
     def defer_uncounted_texts(self) -> None:
+        """Format 1 had no lexicons, so all of its texts are left to maintenance."""
         if self.head.has_uncounted_texts:
             self._defer_texts()
 

@@ -77,6 +77,7 @@ class FileClaim:
             self.turns = None
 
     def _check_same_users(self, others_seated: bool, others_have_file: bool) -> None:
+        """Raise unless the others hold both the file and its lock files, or neither."""
         if others_seated and not others_have_file:
             raise replaced(self.path)
         if others_have_file and (not others_seated or files.is_blank(lmdb_lock_path(self.path))):

@@ -18,9 +18,10 @@ from tachiomdb.storage.locks import lmdb_lock_path, side_files, turns_path
 from tachiomdb.storage.transaction import Damage, Transaction
 
 _LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
+_PAGE = struct.Struct("=Q2xHI")  # a page's number, its flags and, if it starts a value, its pages
+_OVERFLOW = 4  # the flags of the first page of a large value
 # Of each of LMDB's two meta pages: magic, page size, the flags of its two trees, the last page in
 # use, and the number of the commit.
-_PAGE, _OVERFLOW = struct.Struct("=Q2xHI"), 4  # a page's header, and a large value's flags there
 _META = struct.Struct("=16x4s20xIH46xH42xQQ")
 _TREE_FLAGS, _INTEGER_KEYS = 0x7E, 0x08
 _DAMAGE = Damage | lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.CursorFullError

@@ -32,7 +32,7 @@ class Head:
     tokens: int = 0
     churn: int = 0  # tokens ever written or deleted
     next_row: int = 0
-    next_part: int = 0  # generations, segments and slabs are numbered from one counter
+    next_part: int = 0  # parts of every kind are numbered from one counter
     seal_from: int = 0  # rows from here on are the writers' to seal; earlier ones are maintenance's
     unsealed_tokens: int = 0
     trainings: int = 0
@@ -132,7 +132,7 @@ def _from_table(kind: type[Info], table: dict[str, list[Any]]) -> tuple[Info, ..
 
 
 class Manifest(NamedTuple):
-    """Publishing a generation, segment or slab rewrites it."""
+    """The live parts. Publishing any part rewrites it."""
 
     generations: tuple[GenerationInfo, ...] = ()  # oldest first
     segments: tuple[SegmentInfo, ...] = ()  # by row; their ranges do not overlap

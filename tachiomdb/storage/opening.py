@@ -51,6 +51,7 @@ def open_lmdb(claim: FileClaim, writable: bool) -> Any:
 
 
 def verify(claim: FileClaim, txn: Transaction) -> None:
+    """What is quick enough for every opening. `check` walks the pages of a file of any size."""
     files.check_format(claim.path, txn)
     txn.visit_leaves()
     if claim.confirmed(lambda: not files.read_header(claim.path).commits_alternate, _NO_WAIT):

@@ -1,4 +1,4 @@
-"""The immutable arrays of generations and segments, in bounded chunks.
+"""The immutable arrays of generations, slabs, segments and lexicons, in bounded chunks.
 
 Bounded, because LMDB reuses freed pages only for values that fit a contiguous run of them.
 """

@@ -118,6 +118,7 @@ class Transaction:
         return len(value) > self.page_size // 2
 
     def put(self, key: bytes, value: bytes | memoryview, last: bool = False) -> None:
+        """`last` promises that the key sorts after all others, which lets LMDB fill its pages."""
         self._store(key, _checksum(key, value) + value, last)
 
     def put_signature(self, signature: bytes) -> None:

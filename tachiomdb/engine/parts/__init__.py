@@ -1,1 +1,1 @@
-"""Generations and segments: the immutable parts of the index, and the stored copy."""
+"""Generations, slabs, segments and lexicons: the immutable parts, as they lie on disk."""
