@@ -177,9 +177,8 @@ def empty_walk(blocks: int, centroids: int) -> WalkSpace:
 
 def empty_decoding(width: int, longest: int) -> DecodeSpace:
     padded = -(-width // LANES) * LANES
-    ones = aligned_zeros(
-        (3 * padded + 16 * LANES,), np.int16
-    )  # the most that a vector's bytes hold
+    most_ones = 3 * padded + 16 * LANES  # that a vector's bytes can hold
+    ones = aligned_zeros((most_ones,), np.int16)
     ones[0], vector = -1, aligned_zeros((padded,), np.float32)
     return DecodeSpace(
         vector=vector[:width],

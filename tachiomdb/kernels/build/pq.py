@@ -131,12 +131,10 @@ def sum_residuals(
             for token in range(first, end):
                 length = np.float32(tags[natural(token)] & LENGTH_MASK)
                 code = book[natural(codes[natural(token), subspace] * WORD) :]
-                a, b, c, d = (
-                    a + length * code[0],
-                    b + length * code[1],
-                    c + length * code[2],
-                    d + length * code[3],
-                )
+                a += length * code[0]
+                b += length * code[1]
+                c += length * code[2]
+                d += length * code[3]
             own = sums[document, subspace * WORD :]
             own[0], own[1], own[2], own[3] = a, b, c, d
 

@@ -61,10 +61,8 @@ class _Entry:
     def _check_array(self, kind: Any, source: Any) -> None:
         builder, read, wanted = self._builder, self._read, as_dtype(kind.dtype)
         refusal = "TypeError", f"a kernel expected {kind}"
-        given, ndarray = (
-            read(source, _TYPE, _POINTER),
-            self._python.get_c_object("tachiomdb_ndarray"),
-        )
+        given = read(source, _TYPE, _POINTER)
+        ndarray = self._python.get_c_object("tachiomdb_ndarray")
         is_array = emit_call(builder, "PyType_IsSubtype", I32, given, ndarray)
         self._fail_if(cgutils.is_null(builder, is_array), *refusal)
         dtype = read(source, _DTYPE, _POINTER)

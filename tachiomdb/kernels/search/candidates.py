@@ -98,12 +98,10 @@ def fill_topic_table(index: Index, query: Query, unit: float, scratch: Scratch) 
         a = b = c = d = np.float32(0)
         for block in range(len(query.columns)):
             parts = subspace_of(query.columns[block], subspace, factor)
-            a, b, c, d = (
-                a + total(parts[0]),
-                b + total(parts[1]),
-                c + total(parts[2]),
-                d + total(parts[3]),
-            )
+            a += total(parts[0])
+            b += total(parts[1])
+            c += total(parts[2])
+            d += total(parts[3])
         book = view(record_address(index.decoder.codebook, subspace), CODES * WORD, np.float32)
         scores = table[subspace]
         for code in range(CODES):

@@ -69,11 +69,9 @@ def _choose_leads(count: int, dials: Dials, scratch: Scratch) -> int:
 
     One that is a strong match in some lane is a lead however long it is.
     """
-    space, keys, budget = (
-        scratch.gather,
-        scratch.gather.keys[:count],
-        np.float64(dials.lead_postings),
-    )
+    space = scratch.gather
+    keys = scratch.gather.keys[:count]
+    budget = np.float64(dials.lead_postings)
     for probe in range(count):
         gains, size = load(scratch.probes.gains, probe * LANES), space.sizes[probe]
         worth = total(gains) / np.sqrt(np.sqrt(np.float32(size + _LIST_COST)))
@@ -150,11 +148,9 @@ def _reach(segment: Any, trained: int, leads: int, reached: np.ndarray, space: G
 @loop
 def _hold_gains(segment: Any, trained: int, block: int, scratch: Scratch) -> None:
     """Keep each marked document's best gain in every lane of a block."""
-    space, first, end = (
-        scratch.gather,
-        scratch.probes.starts[block],
-        scratch.probes.starts[block + 1],
-    )
+    space = scratch.gather
+    first = scratch.probes.starts[block]
+    end = scratch.probes.starts[block + 1]
     for probe in range(first, end):
         gains, probed = load(scratch.probes.gains, probe * LANES), scratch.probes.probed[:end]
         for i in range(_pick_from_list(segment, trained, probed, probe, int64(1), space)):

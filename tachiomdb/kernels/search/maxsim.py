@@ -98,10 +98,8 @@ def maxsim(
             score += total(load(query.tops, block * LANES))
             continue
         # Score the picks as `screen.py` does, so that a score does not depend on the way taken.
-        picks, left = (
-            load(query.picks, block * LANES),
-            (1 << min(LANES, len(vectors) - block * LANES)) - 1,
-        )
+        picks = load(query.picks, block * LANES)
+        left = (1 << min(LANES, len(vectors) - block * LANES)) - 1
         while left:
             token = int64(query.picks[block, lowest_bit(left)])
             if token != decoded:

@@ -159,10 +159,8 @@ def estimate_batch(
     for block in range(len(query.blocks)):
         scores, norms = block_scores(scratch.walk, block), load(query.norms, block * LANES)
         steps = rounded(minimum(norms * (8 * scale.margin) + 1, 1000), np.int16)
-        bar, floors = (
-            load(scratch.probes.bars, block * LANES),
-            load(scratch.probes.floors, block * LANES),
-        )
+        bar = load(scratch.probes.bars, block * LANES)
+        floors = load(scratch.probes.floors, block * LANES)
         if not sifting:
             bar = where_above(bar, HIGHEST - 1, HIGHEST, splat(LOWEST, np.int16))
             floors = splat(-np.inf, np.float32)
@@ -187,9 +185,7 @@ def estimate_batch(
             document = batch[i] & LOW_HALF
             slab, table = slab_of(index.slabs, document), space.tables[block]
             topic = topic_of(slab, document, len(table), scratch.missing) if sifting else 0
-            place, top = (
-                locate_codes(slab, document),
-                floors + _topic_scores(topic, table, scale.weight),
-            )
+            place = locate_codes(slab, document)
+            top = floors + _topic_scores(topic, table, scale.weight)
             own = space.contenders[space.ends[i] : space.ends[i + 1]]
             space.estimates[i] += _pq_maxsim(place, own, top, block, scale.weight, scratch)

@@ -77,11 +77,9 @@ def _estimate(
     index: Index, place: Place, query: Query, block: int, keep: bool, scratch: Scratch
 ) -> Lanes:
     """Each lane's best estimate. To `keep` them is to fill the estimates, and fetch the copy."""
-    scores, slots, space = (
-        block_scores(scratch.walk, block),
-        scratch.refine.token_slots,
-        scratch.screen,
-    )
+    scores = block_scores(scratch.walk, block)
+    slots = scratch.refine.token_slots
+    space = scratch.screen
     meet_tokens(index.centroids, place, scores, slots)
     score_met(
         index.centroids, query.blocks[block], np.float64(space.units[0]), scores, scratch.missing
@@ -119,10 +117,8 @@ def _estimated_maxsim(index: Index, place: Place, query: Query, scratch: Scratch
 def _set_margins(index: Index, place: Place, shortest: float, scratch: Scratch) -> None:
     """`shortest` is the length of the block's shortest query token."""
     tags, margins = view(place.tags, place.tokens, np.uint32), scratch.screen.margins
-    width, (unit, weight) = (
-        len(scratch.decode.vector),
-        (scratch.screen.units[0], scratch.screen.units[1]),
-    )
+    width = len(scratch.decode.vector)
+    unit, weight = scratch.screen.units[0], scratch.screen.units[1]
     rounding = np.float32((_ROUNDING * index.centroids.largest_norm * unit) ** 2 + shortest**-2)
     table_error = np.float32(weight * np.sqrt(width / WORD / 12) / shortest)
     on_grid = kind_of(place) == GRID
@@ -143,11 +139,9 @@ def _settle(
     index: Index, place: Place, block: int, contest: Contest, query: Query, scratch: Scratch
 ) -> None:
     """Decode the vectors that reach the bar, and score them in the lanes where they come near."""
-    estimates, margins, listed = (
-        scratch.screen.estimates,
-        scratch.screen.margins,
-        scratch.refine.tokens,
-    )
+    estimates = scratch.screen.estimates
+    margins = scratch.screen.margins
+    listed = scratch.refine.tokens
     norms, count = load(query.norms, block * LANES), 0
     reach, near = norms * contest.reach, norms * contest.near
     for token in range(place.tokens):
@@ -173,10 +167,8 @@ def _screened_maxsim(
 ) -> float:
     unit = scratch.screen.units[0]
     for block in range(len(query.blocks)):
-        norms, used = (
-            load(query.norms, block * LANES),
-            (1 << min(LANES, len(vectors) - block * LANES)) - 1,
-        )
+        norms = load(query.norms, block * LANES)
+        used = (1 << min(LANES, len(vectors) - block * LANES)) - 1
         best = _estimate(index, place, query, block, True, scratch)
         shortest = -largest(where_above(norms, 0, norms * -1, splat(-1e15, np.float32)))
         _set_margins(index, place, np.float64(shortest), scratch)

@@ -139,11 +139,9 @@ def refine(
     Its rows, best first, and their estimates, all shifted alike, go to scratch.shortlist.
     """
     scale, space = scale_of(index, query, unit, dials.reach), scratch.shortlist
-    waiting, heap, gaps = (
-        space.waiting[:sifted],
-        _emptied(space.heap[: dials.depth]),
-        (0.0, 0.0, 0.0),
-    )
+    waiting = space.waiting[:sifted]
+    heap = _emptied(space.heap[: dials.depth])
+    gaps = (0.0, 0.0, 0.0)
     for position in range(sifted):
         waiting[position] = descending_key(space.sifted[position], position)
     heapify(waiting)
@@ -161,10 +159,8 @@ def refine(
             return int64(0), int64(0)
         for i in range(size):
             position, estimate = space.keys[count], scratch.refine.estimates[i]
-            space.refined[position], space.keys[count] = (
-                estimate,
-                descending_key(estimate, position),
-            )
+            space.refined[position] = estimate
+            space.keys[count] = descending_key(estimate, position)
             count, gaps = count + 1, observe(gaps, estimate - space.sifted[position])
             offer(heap, estimate)
     # As many again follow unrefined, for rescoring to go on with if the codes turn out to err much.

@@ -80,11 +80,9 @@ def _score_vectors(
     missing: np.ndarray,
 ) -> bool:
     """Score the unscored slots, whose vectors are numbered from `first`, if none is missing."""
-    met, addresses, present = (
-        scores.met[scores.counts[1] : scores.counts[0]],
-        scores.addresses,
-        True,
-    )
+    met = scores.met[scores.counts[1] : scores.counts[0]]
+    addresses = scores.addresses
+    present = True
     for i in range(len(met)):
         present &= ask_for_record(stored, met[i] - first, missing)
         addresses[i] = record_address(stored, met[i] - first)

@@ -24,10 +24,8 @@ def _store(builder: Any, address: Any, positions: Any, first: Any) -> None:
 
 
 def _by_instruction(builder: Any, address: Any, bits: Any, first: Any) -> None:
-    lanes, mask = (
-        ir.VectorType(I16, LANES),
-        builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)),
-    )
+    lanes = ir.VectorType(I16, LANES)
+    mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
     name, counting = "llvm.x86.avx512.mask.compress.v32i16", lanes(list(range(LANES)))
     _store(builder, address, emit_call(builder, name, lanes, counting, counting, mask), first)
 

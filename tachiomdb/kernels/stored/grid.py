@@ -145,10 +145,8 @@ def _predict(decoder: Decoder, place: Place, token: int, step: Real, space: Deco
         for j in range(width):
             space.centroid[j] = view(address, width, np.uint8)[j]
         address = int64(space.centroid.ctypes.data)
-    centroid, by_centroid = (
-        view(address, len(out), np.uint8),
-        _in_steps(scale, step, _FRACTION_BITS),
-    )
+    centroid = view(address, len(out), np.uint8)
+    by_centroid = _in_steps(scale, step, _FRACTION_BITS)
     for first in range(0, width, LANES):
         fine = converted(load(centroid, first), np.int32) * by_centroid + (half - 128 * by_centroid)
         fine = fine + converted(load(direction, first), np.int32) * by_code

@@ -120,10 +120,8 @@ def _finish_window(
     space: Leaders,
 ) -> None:
     """Add the weak terms where they could matter, and clear it. allowed is a bitmap uint32 [*]."""
-    top, (order, rest, read) = (
-        space.top,
-        (space.terms[_ORDER], space.terms[_REST], space.terms[_AT]),
-    )
+    top = space.top
+    order, rest, read = space.terms[_ORDER], space.terms[_REST], space.terms[_AT]
     for place in range(0, min(WINDOW, lexicon.documents - start), LANES):
         first, marked = start + place, above(load(space.scores, place), top[0, 0] - rest[strong])
         marked &= allowed[natural((lexicon.first_row + first) // LANES)]
