@@ -13,8 +13,8 @@ from tachiomdb.kernels.layout import LANES, LOW_HALF, Dials, Index, Paged
 from tachiomdb.kernels.search.probes import sum_of_cuts
 from tachiomdb.kernels.simd.lanes import above, int64, load, maximum, splat, store, total
 from tachiomdb.kernels.simd.memory import (
-    ask_for,
-    chunk_of,
+    ask_for_span,
+    in_one_chunk,
     natural,
     prefetch,
     prefetch_span,
@@ -58,9 +58,7 @@ def _measure_lists(segment: Any, trained: int, count: int, scratch: Scratch) -> 
     for probe in range(count):
         at, end, _ = _bucket(segment, trained, int64(probed[probe]))
         sizes[probe] += end - at
-        if at < end:
-            for chunk in range(chunk_of(postings, at), chunk_of(postings, end - 1) + 1):
-                ask_for(segment.postings, chunk, scratch.missing)
+        ask_for_span(postings, at, end, scratch.missing)
 
 
 @loop
@@ -114,7 +112,7 @@ def _pick_from_list(
         prefetch_span(record_address(postings, at), min(postings.stride * (end - at), 1024))
     at, end, tag = _bucket(segment, trained, int64(centroids[natural(number)]))
     while at < end:
-        length = min(end, (chunk_of(postings, at) + 1) * postings.per_chunk) - at
+        length = in_one_chunk(postings, at, end)
         address = record_address(postings, at)
         if postings.stride == 2:
             count = _pick(

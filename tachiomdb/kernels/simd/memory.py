@@ -69,6 +69,12 @@ def record_address(array: Paged, index: int) -> int:
 
 
 @inline
+def in_one_chunk(array: Paged, at: int, end: int) -> int:
+    """How many of the records from `at` up to `end` lie together."""
+    return min(end, (chunk_of(array, at) + 1) * array.per_chunk) - at
+
+
+@inline
 def prefetch_span(address: int, size: int) -> None:
     offset = 0
     while offset < size:
@@ -95,3 +101,13 @@ def ask_for(table: int, chunk: int, missing: np.ndarray) -> bool:
 @inline
 def ask_for_record(array: Paged, index: int, missing: np.ndarray) -> bool:
     return ask_for(int64(array.addresses.ctypes.data), chunk_of(array, index), missing)
+
+
+@inline
+def ask_for_span(array: Paged, first: int, end: int, missing: np.ndarray) -> bool:
+    """Whether the chunks of some records are all verified. See `ask_for`."""
+    verified = True
+    if first < end:
+        for chunk in range(chunk_of(array, first), chunk_of(array, end - 1) + 1):
+            verified &= ask_for(int64(array.addresses.ctypes.data), chunk, missing)
+    return verified

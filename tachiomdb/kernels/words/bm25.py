@@ -13,7 +13,7 @@ from tachiomdb.kernels.arrays import F64_1D, I64_1D, I64_2D, I64_3D, U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LANES, LOW_HALF
 from tachiomdb.kernels.simd.lanes import above, int64, load, lowest_bit, splat, store
-from tachiomdb.kernels.simd.memory import natural, record_address, view
+from tachiomdb.kernels.simd.memory import in_one_chunk, natural, record_address, view
 from tachiomdb.kernels.simd.ranking import descending_key, last_at_most, sort_keys
 from tachiomdb.kernels.word_layout import (
     DOCUMENT_SHIFT,
@@ -25,14 +25,7 @@ from tachiomdb.kernels.word_layout import (
     Leaders,
     Weighted,
 )
-from tachiomdb.kernels.words.lists import (
-    count_of,
-    holds,
-    in_one_chunk,
-    paged_of,
-    posting_at,
-    seek,
-)
+from tachiomdb.kernels.words.lists import count_of, holds, paged_of, posting_at, seek
 
 # The rows of `Leaders.terms`: the terms by falling weight, the most that a term and those after it
 # can add, and how far each one's list has been read.

@@ -9,8 +9,8 @@ from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LOW_HALF, Paged
 from tachiomdb.kernels.simd.lanes import int64
 from tachiomdb.kernels.simd.memory import (
-    ask_for,
-    chunk_of,
+    ask_for_span,
+    in_one_chunk,
     natural,
     prefetch,
     record_address,
@@ -40,24 +40,8 @@ def paged_of(fields: Any) -> Paged:
 
 
 @inline
-def ask_for_span(array: Paged, first: int, end: int, missing: np.ndarray) -> bool:
-    """Whether the chunks of some records are all verified. See `ask_for`."""
-    verified = True
-    if first < end:
-        for chunk in range(chunk_of(array, first), chunk_of(array, end - 1) + 1):
-            verified &= ask_for(int64(array.addresses.ctypes.data), chunk, missing)
-    return verified
-
-
-@inline
 def posting_at(postings: Paged, at: int) -> int:
     return int64(view(record_address(postings, at), 1, np.uint32)[0])
-
-
-@inline
-def in_one_chunk(postings: Paged, at: int, end: int) -> int:
-    """How many of those from `at` up to `end` lie together."""
-    return min(end, (chunk_of(postings, at) + 1) * postings.per_chunk) - at
 
 
 @inline

@@ -8,7 +8,7 @@ from tachiomdb.kernels.arrays import I64_2D, I64_3D, U8_1D
 from tachiomdb.kernels.jit.compiler import inline, loop
 from tachiomdb.kernels.layout import LOW_HALF
 from tachiomdb.kernels.simd.lanes import int64
-from tachiomdb.kernels.simd.memory import natural, record_address, view
+from tachiomdb.kernels.simd.memory import in_one_chunk, natural, record_address, view
 from tachiomdb.kernels.word_layout import (
     DOCUMENT_SHIFT,
     END,
@@ -22,7 +22,6 @@ from tachiomdb.kernels.words.lists import (
     form_of,
     has_row,
     holds,
-    in_one_chunk,
     paged_of,
     posting_at,
     seek,
