@@ -97,10 +97,8 @@ def build_reference(documents: Sequence[tachiomdb.Document], quick: bool) -> Any
     if documents[0].token_ids is None:
         raise click.ClickException("the reference needs token_ids.npy")
     lengths = np.array([len(document.vectors) for document in documents], np.int32)
-    vectors, token_ids = (
-        np.empty((lengths.sum(), 128), np.float16),
-        np.empty(lengths.sum(), np.uint32),
-    )
+    vectors = np.empty((lengths.sum(), 128), np.float16)
+    token_ids = np.empty(lengths.sum(), np.uint32)
     for document, end, length in zip(documents, lengths.cumsum(), lengths, strict=True):
         vectors[end - length : end], token_ids[end - length : end] = document[1:3]
     options = _QUICK_BUILD if quick else {}
