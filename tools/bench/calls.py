@@ -17,6 +17,7 @@ from measuring import Cost, compile_kernels, cost_of
 
 import tachiomdb
 from tachiomdb import Connection, Document, Encoded
+from tachiomdb.types import Documents
 
 _TOKENS, _WIDTH, _REPEATS = 50, 96, 21
 _WORDS = np.random.default_rng(0).standard_normal((8000, _WIDTH), np.float32)
@@ -60,7 +61,7 @@ def write_files(folder: Path, count: int) -> Path:
 def single_calls(con: Connection, path: Path, count: int) -> Calls:
     """Calls whose job is the same however large the database."""
     new = iter([document(count + number) for number in range(1500)])
-    old = itertools.count(100)
+    old, words = itertools.count(100), " ".join(text_of(3).split()[:8])
     queries = itertools.cycle([document(number).vectors[:20] for number in range(_REPEATS)])
     unrelated = itertools.cycle([document(10**9 + n).vectors[:20] for n in range(_REPEATS)])
 
@@ -88,6 +89,13 @@ def single_calls(con: Connection, path: Path, count: int) -> Calls:
     yield "search, filtered", search(where={"tenant": 3})
     yield "search, 100 ids", search(ids=range(100))
     yield "search, grouped", search(group_by="part")
+    yield "search, fifth page", search(offset=40)
+    yield "search, keyword", search(mode="keyword", keywords=words)
+    yield "search, phrase", search(mode="keyword", keywords='"w1 w2"')
+    yield "search, hybrid", search(mode="hybrid", keywords=words)
+    yield "count, $text", lambda: con.count({"$text": "w1 w20"})
+    yield "highlight", lambda: con.highlight(words, words)
+    yield "hits to_arrow", lambda: con.search(words, mode="keyword").to_arrow()
     yield "search_many of 16", lambda: con.search_many(itertools.islice(queries, 16))
     yield "explain", lambda: con.explain(next(queries), 7)
     yield (
@@ -98,39 +106,52 @@ def single_calls(con: Connection, path: Path, count: int) -> Calls:
     yield "upsert", lambda: con.upsert_many([next(new)._replace(id=5)])
     yield "insert_many of 25", lambda: con.insert_many(itertools.islice(new, 25))
     yield "update", lambda: con.update(7, metadata={"n": next(old)})
+    yield "rename", lambda: con.rename(number := next(old), -number)
     yield "delete", lambda: con.delete(next(old))
     yield "delete, filtered", lambda: con.delete(where={"n": next(old)})
     yield "transaction", transaction
+    yield "collection, drop_collection", lambda: (con.collection("c"), con.drop_collection("c"))
     yield "connect, close", lambda: tachiomdb.connect(path).close()
 
 
 def whole_calls(con: Connection, path: Path, count: int) -> Calls:
     """Calls whose job grows with the database."""
-    names, query = (
-        (path.with_name(f"copy-{n}") for n in itertools.count()),
-        document(3).vectors[:20],
-    )
+    names, query = (path.with_name(f"copy-{n}") for n in itertools.count()), text_of(3)[:80]
     files = write_files(path.with_name("files"), count // 10)
 
     def add(target: Path) -> None:
         with tachiomdb.connect(target, model=Hashing()) as other:
             other.add(files, prune=True)
 
-    def load(documents: list[Document]) -> None:
+    def load(documents: Documents) -> None:
         with tachiomdb.connect(next(names)) as other:
             other.load(documents)
 
+    def back_up() -> None:
+        copies.append(next(names))
+        con.backup(copies[-1])
+
+    def clear() -> None:
+        with tachiomdb.connect(copies.pop()) as other:
+            other.clear()
+
+    copies: list[Path] = []
     documents = [document(number) for number in range(count)]
+    table = con.scan().to_arrow()
     add(synced := next(names))
     yield "load", lambda: load(documents)
+    yield "load, from Arrow", lambda: load(table)
     yield "add", lambda: add(next(names))
     yield "add, unchanged", lambda: add(synced)
     yield "search, exact", lambda: con.search(query, exact=True).fetchall()
     yield "scan", lambda: sum(1 for _ in con.scan())
+    yield "scan, with vectors", lambda: sum(1 for _ in con.scan(vectors=True))
+    yield "to_arrow_reader", lambda: sum(map(len, con.scan().to_arrow_reader()))
     yield "recluster", con.recluster
     yield "maintain, nothing due", con.maintain
     yield "check", con.check
-    yield "backup", lambda: con.backup(next(names))
+    yield "backup", back_up
+    yield "clear", clear
     yield "compact", lambda: tachiomdb.compact(path, output=next(names))
 
 
@@ -159,14 +180,15 @@ def verb_cost(folder: Path, line: str) -> Cost:
 
 
 def verb_costs(folder: Path, count: int, model: str | None) -> Iterator[tuple[str, Cost]]:
-    lines = ["--help", "info db", "get db 7", "delete db 7", "check db", "backup db backup"]
+    lines = ["--help", "info db", "get db 7", "delete db 7", "search db w1 --mode keyword"]
+    lines += ["check db", "backup db backup"]
     lines += ["compact db", "recluster db", "export db out", "import new out", "eval db asked"]
     (folder / "asked").mkdir()
     np.save(folder / "asked" / "queries.npy", [document(n).vectors[:20] for n in range(20)])
     if model:
         write_files(folder / "notes", max(1, count // 1000))
         lines += [f"add text notes --model {model}", "search text w1"]
-    return ((f"tachiomdb {line.split()[0]}", verb_cost(folder, line)) for line in lines)
+    return ((f"tachiomdb {line}", verb_cost(folder, line)) for line in lines)
 
 
 def costs(count: int, model: str | None) -> dict[str, Cost]:
@@ -192,10 +214,8 @@ def main(documents: int, model: str | None) -> None:
             f"{1e3 * s:,.{3 if s < 1e-4 else 2 if s < 0.01 else 0}f}"
             for s in (seconds, large[name].seconds)
         )
-        growth, memory = (
-            large[name].seconds / seconds,
-            f"{megabytes:.1f}, {large[name].megabytes:.1f}",
-        )
+        growth = large[name].seconds / seconds
+        memory = f"{megabytes:.1f}, {large[name].megabytes:.1f}"
         click.echo(f"| {name} | {' | '.join(times)} | {growth:.1f} | {memory} |")
 
 
