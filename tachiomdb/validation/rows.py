@@ -131,5 +131,6 @@ def each_document(given: Documents) -> Iterator[Document]:
 def count_of(given: Documents) -> int | None:
     """How many documents `each_document` will give, if that is known."""
     holds_tables = isinstance(given, list | tuple) and any(map(_is_table, given[:1]))
-    is_known = isinstance(given, Sized) and not isinstance(given, Mapping) and not holds_tables
-    return len(given) if is_known else None
+    if holds_tables or isinstance(given, Mapping):
+        return None
+    return len(given) if isinstance(given, Sized) else None
