@@ -49,9 +49,18 @@ def test_files_with_an_encoder_of_ones_own(path, tmp_path, monkeypatch, name, pa
 @pytest.mark.parametrize("package", ["langchain_core", "llama_index", "pylate"])
 def test_an_adapter(monkeypatch, package):
     name = package.removesuffix("_core")
-    monkeypatch.delitem(sys.modules, module := f"tachiomdb.integrations.{name}", raising=False)
+    module = f"tachiomdb.integrations.{name}"
+    for loaded in [loaded for loaded in sys.modules if loaded.startswith(module)]:
+        monkeypatch.delitem(sys.modules, loaded)
     extra = name.replace("_", "-")
     assert_needs(extra, package, lambda: importlib.import_module(module), monkeypatch)
+
+
+def test_a_table(con, monkeypatch):
+    for module in [name for name in sys.modules if name.startswith("tachiomdb.arrow")]:
+        monkeypatch.delitem(sys.modules, module)
+    assert_needs("arrow", "pyarrow", con.scan().to_arrow, monkeypatch)
+    assert con.load([{"id": 1, "vectors": [[1.0]]}]) == 1
 
 
 def test_importing_the_core_imports_no_extra():
@@ -64,6 +73,7 @@ def test_importing_the_core_imports_no_extra():
         "anydoc",
         "chardet",
         "pathspec",
+        "pyarrow",
         "scipy",
         "semantic_text_splitter",
         "torch",

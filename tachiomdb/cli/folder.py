@@ -77,7 +77,7 @@ def _check_distinct(path: Path, ids: list[Id]) -> list[Id]:
 
 
 class Folder:
-    """The documents of a folder, read from disk as they are needed."""
+    """The documents of a folder. Their vectors are read from disk as they are needed."""
 
     def __init__(self, folder: Path) -> None:
         vectors, lengths = folder / "documents.npy", folder / "doclens.npy"

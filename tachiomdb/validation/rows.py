@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from tachiomdb import tagged
 from tachiomdb.errors import DataError
 from tachiomdb.types import Document, Documents
@@ -12,6 +14,7 @@ from tachiomdb.validation.metadata import is_missing
 from tachiomdb.validation.scalars import show
 
 _ROWS_AT_ONCE = 1024
+_TAKEN_AS_GIVEN = {str, int, np.ndarray, type(None)}
 
 
 @lru_cache(64)
@@ -30,25 +33,31 @@ def _field_columns(columns: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _given(cell: Any) -> Any:
     """pandas fills an empty cell of any type with NaN."""
+    if type(cell) in _TAKEN_AS_GIVEN:
+        return cell
     return None if is_missing(cell) or (isinstance(cell, float) and cell != cell) else cell
 
 
-def _document_of(row: Mapping[str, Any]) -> Document:
-    """What a `Document` has no field for joins the metadata."""
-    others = dict(row)
-    cells = (_given(others.pop(column, None)) for column in _field_columns(tuple(others)))
-    document = Document(*cells)
-    metadata, owner = document.metadata, f"the metadata of document {show(document.id)}"
+def _joined(metadata: Any, others: dict[str, Any], document_id: Any) -> Any:
+    owner = f"the metadata of document {show(document_id)}"
     if isinstance(metadata, str):
         try:
             metadata = tagged.loads(metadata)
         except ValueError as error:
             raise DataError(f"{owner} is a str, but not JSON: {error}") from error
-    if others and isinstance(metadata, Mapping | None):  # anything else is refused later
-        if twice := others.keys() & (metadata or {}).keys():
-            raise DataError(f"{owner} has the key {twice.pop()!r}, which is also a column")
-        metadata = {**(metadata or {}), **others}
-    return document._replace(metadata=metadata)
+    if not isinstance(metadata, Mapping):  # refused later, unless it is JSON's null
+        return (others or None) if metadata is None else metadata
+    if twice := others.keys() & metadata.keys():
+        raise DataError(f"{owner} has the key {twice.pop()!r}, which is also a column")
+    return {**metadata, **others}
+
+
+def _document_of(row: Mapping[str, Any]) -> Document:
+    """What a `Document` has no field for joins the metadata."""
+    others = dict(row)
+    *cells, metadata = [_given(others.pop(name, None)) for name in _field_columns(tuple(others))]
+    metadata = (others or None) if metadata is None else _joined(metadata, others, cells[0])
+    return Document._make([*cells, metadata])
 
 
 def _is_a(value: object, module: str, *classes: str) -> bool:
