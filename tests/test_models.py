@@ -283,3 +283,19 @@ def test_connections_to_one_model_share_a_copy_until_its_files_change(tmp_path, 
         (folder / "weights").write_text("new")
         tachiomdb.connect(tmp_path / "c.tdb", model=folder).close()
         assert len(loads) == 2 * first
+
+
+def test_the_error_for_another_model_says_how_to_change_it(path):
+    class Other:
+        def encode_documents(self, texts):
+            return [np.eye(7)[[len(text) % 7]] for text in texts]
+
+        encode_queries = encode_documents
+
+    with tachiomdb.connect(path, model=WordEncoder()) as con:
+        con.insert("a", text="green tea", metadata={"n": 1})
+    with pytest.raises(ProgrammingError, match=r"new\.load\(old\.scan\(\)\)"):
+        tachiomdb.connect(path, model=Other())
+    with tachiomdb.connect(path) as old, tachiomdb.connect(":memory:", model=Other()) as new:
+        new.load(old.scan())
+        assert new.scan().fetchall() == old.scan().fetchall() and new.stats().dimension == 7

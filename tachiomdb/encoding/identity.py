@@ -18,6 +18,7 @@ _DOCUMENTS_SEEN, _DOCUMENTS_TRIED = 32, 3
 # Stored vectors may have been decoded from PQ codes, which are off by about 0.3 of their length.
 # An unrelated model is off by about 1.4.
 _STORED_ERROR = 0.5
+_TO_CHANGE = "To change the model, encode the texts into a new file: new.load(old.scan())"
 
 
 def probe(encoder: Encoder, text: str, is_query: bool) -> np.ndarray:
@@ -55,14 +56,15 @@ def has_output(info: ModelInfo) -> bool:
 
 def _another_model(recorded: ModelInfo | None, cause: str) -> ProgrammingError:
     model = f"the model {recorded.name!r}" if recorded and recorded.name else "another model"
-    return ProgrammingError(f"the database was made with {model}: this one {cause}")
+    return ProgrammingError(f"the database was made with {model}: this one {cause}. {_TO_CHANGE}")
 
 
 def check_same(recorded: ModelInfo, given: ModelInfo) -> None:
     """Raise if two records conflict in anything that both of them have."""
     if recorded.name and given.name and recorded.name != given.name:
         raise ProgrammingError(
-            f"the database was made with the model {recorded.name!r}, not {given.name!r}"
+            f"the database was made with the model {recorded.name!r}, not {given.name!r}. "
+            + _TO_CHANGE
         )
     if recorded.dimension and given.dimension and recorded.dimension != given.dimension:
         raise _another_model(recorded, f"has dimension {given.dimension}, not {recorded.dimension}")
