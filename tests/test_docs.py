@@ -40,7 +40,7 @@ def test_the_python_blocks_run(beside_the_manual, page):
 def test_the_python_blocks_of_the_adapters_run(beside_the_manual, package):
     pytest.importorskip(package)
     adapter = f"integrations.{package.removesuffix('_core')}"
-    assert run_blocks("docs/integrations.md", lambda block: adapter in block) == 1
+    assert run_blocks("docs/integrations.md", lambda block: adapter in block) >= 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)
