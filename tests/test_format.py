@@ -1,10 +1,11 @@
-"""Stored files of format 1 open, whole. They must never be made again by a later release."""
+"""Stored files of each format open, whole. They must never be made again by a later release."""
 
 import itertools
 import lzma
 import os
 import signal
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +151,45 @@ def test_a_kill_at_any_write_of_the_upgrade_loses_nothing(path, kind):
         if child.exitcode == 0:
             break
     assert set(found[:-2]) == {b"tachiomdb 1"} and set(found[-2:]) == {b"tachiomdb 2"}
+
+
+def document_of_format_2(number):
+    """Every second one is long enough for the compact type's usual grid, and has a decimal."""
+    short = document(number)
+    if not number % 2:
+        return short
+    return short._replace(
+        vectors=np.concatenate([scale * short.vectors for scale in (1, 0.9, 0.8, 0.7)]),
+        token_ids=None if short.token_ids is None else np.tile(short.token_ids, 4),
+        metadata=short.metadata | {"price": Decimal(number) / 4},
+    )
+
+
+@pytest.mark.parametrize(
+    "name, error, scores",
+    [
+        (None, 0.012, [38.4793, 35.9166, 35.3042]),
+        ("int8", 0.006, [38.5063, 35.9221, 35.294]),
+        ("float16", 0.001, [38.4789, 35.9145, 35.2949]),
+        ("none", 0.21, [38.3824, 35.9821, 35.2285]),
+    ],
+)
+def test_format_2_opens_whole_and_takes_writes(path, small_limits, name, error, scores):
+    path.write_bytes(lzma.decompress(Path(__file__).with_name("format-2.tdb.xz").read_bytes()))
+    living = [document_of_format_2(number) for number in range(121) if number % 7]
+    with tachiomdb.connect(path, collection=name, model=Encoder(), maintenance="manual") as con:
+        con.check()
+        stats = con.stats()
+        assert con.collections() == ["float16", "int8", "none"]
+        assert (stats.vectors, stats.segments, stats.tail_documents) == (name or "compact", 2, 1)
+        assert stats.language == ("german" if name == "int8" else "english")
+        for found, given in zip(con.scan(vectors=True), living, strict=True):
+            assert (found.id, found.text, found.metadata) == (given.id, given.text, given.metadata)
+            assert np.abs(found.vectors - given.vectors).max() < error
+            assert name == "none" or np.array_equal(found.token_ids, given.token_ids)
+        hits = con.search(document(1).vectors, 3, effort=4)
+        assert [hit.score for hit in hits] == pytest.approx(scores, abs=1e-3)
+        best = con.search("text 13", mode="keyword").fetchone()
+        assert (best.id, best.score) == ("é13", pytest.approx(4.2437, abs=1e-4))
+        assert con.count({"price": {"$lt": 2}}) == 3
+        assert con.load(map(document_of_format_2, range(121, 400))) == 279
