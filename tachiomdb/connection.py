@@ -17,7 +17,7 @@ from tachiomdb.engine.maintenance.runner import Maintenance
 from tachiomdb.engine.maintenance.upkeep import Upkeep
 from tachiomdb.engine.offline import checking
 from tachiomdb.engine.offline.backup import backup
-from tachiomdb.engine.parts.codecs import codec_of
+from tachiomdb.engine.parts.codecs import CODECS, Codec, codec_of
 from tachiomdb.engine.search import pipeline, selection
 from tachiomdb.engine.transactions import Transactions
 from tachiomdb.engine.writer import Prepared
@@ -101,7 +101,7 @@ class Connection:
         self._collection = open_collection(
             transactions, name, vectors, self._encoding.load_if_named
         )
-        self._codec = codec_of(self._collection.read(lambda snapshot: snapshot.head))
+        self._codec = self._read_codec()
         self._encoding.attach(self._collection)
         if language is not None:
             self._collection.agree_on_language(language)
@@ -120,6 +120,9 @@ class Connection:
     def _prefix(self) -> bytes:
         self._transactions.check_open()
         return self._collection.prefix
+
+    def _read_codec(self) -> Codec:
+        return codec_of(self._collection.read(lambda snapshot: snapshot.head))
 
     # Collections
 
@@ -153,6 +156,8 @@ class Connection:
 
     def _prepared(self, docs: Documents) -> Iterator[Prepared]:
         self._encoding.before_writing()
+        if self._codec is CODECS["none"]:  # which lasts only until anyone clears the collection
+            self._codec = self._read_codec()
         return prepare_all(self._encoding.documents(docs), self._codec)
 
     def encode(self, docs: Documents) -> list[Document]:
@@ -223,9 +228,8 @@ class Connection:
         return self._collection.write(lambda writer: writer.delete(scope))
 
     def clear(self) -> None:
-        """Delete every document, and forget the dimension and any model but this connection's."""
+        """Delete every document, and forget the dimension. The model stays."""
         self._upkeep.run("clear", self._prefix, Maintenance.clear, silent)
-        self._encoding.attach(self._collection)
 
     def add(
         self,

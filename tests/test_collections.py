@@ -179,7 +179,7 @@ def test_a_model_whose_record_was_rolled_back_is_recorded_with_its_next_write(co
 
 
 @pytest.mark.parametrize("name", [None, "named"])
-def test_a_cleared_collection_takes_another_dimension_and_model(path, small_limits, name):
+def test_a_cleared_collection_takes_another_dimension(path, small_limits, name):
     with tachiomdb.connect(path, collection=name, model=WordEncoder()) as con:
         con.load(Document(n, text=f"green tea number {n} " * 5) for n in range(200))
         con.insert("tail", text="black tea")
@@ -191,7 +191,7 @@ def test_a_cleared_collection_takes_another_dimension_and_model(path, small_limi
             assert len(reader) == 201
             con.clear()
             assert reader.search(old).rowcount == 10
-        assert (len(con), con.stats().dimension, con.model_info()) == (0, None, None)
+        assert (len(con), con.stats().dimension, bool(con.model_info())) == (0, None, True)
         con.check()
         language = Language(dimension=old.shape[1] + 24)
         documents = [d._replace(text="coffee") for d in language.documents(200)]
@@ -203,3 +203,14 @@ def test_a_cleared_collection_takes_another_dimension_and_model(path, small_limi
             con.search(old)
         con.clear()
     assert tachiomdb.compact(path).documents == 0
+
+
+def test_clearing_brings_back_the_copies_for_every_connection(path, small_limits, language):
+    with tachiomdb.connect(path) as con:
+        con.load(language.documents(100))
+    tachiomdb.compact(path, vectors="none")
+    with tachiomdb.connect(path) as con, tachiomdb.connect(path) as other:
+        con.clear()
+        con.insert(1, np.eye(16))
+        other.insert(2, np.eye(16))
+        assert (len(con), con.stats().vectors) == (2, "compact")

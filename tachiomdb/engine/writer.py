@@ -26,7 +26,6 @@ from tachiomdb.storage.manifest import (
     LexiconInfo,
     Manifest,
     Replacement,
-    forget_model,
     write_model,
 )
 from tachiomdb.storage.parts import PartWriter
@@ -153,7 +152,6 @@ class Writer(Snapshot):
         old = self.head
         drop_copies(self.txn, 0, old.next_row)
         Manifest().write(self.txn)
-        forget_model(self.txn)
         self._head = new = Head(old.stored_as, next_part=old.next_part, language=old.language)
         new.next_row = new.seal_from = new.texts_from = old.next_row
 

@@ -224,9 +224,5 @@ def read_model(txn: Transaction) -> ModelInfo | None:
     return None if stored is None else ModelInfo(**_fields(keys.MODEL, stored))
 
 
-def forget_model(txn: Transaction) -> None:
-    txn.delete(keys.MODEL)
-
-
 def write_model(txn: Transaction, model: ModelInfo) -> None:
     txn.put(keys.MODEL, pack(model._asdict()))

@@ -118,7 +118,7 @@ class TachiomVectorStore(BasePydanticVectorStore):
         self._connection.delete(**self._scope(node_ids, filters))
 
     def clear(self) -> None:
-        self._connection.delete(document.id for document in self._connection.scan())
+        self._connection.clear()
 
     def _search(self, query: VectorStoreQuery, mode: str, options: dict[str, Any]) -> list[Hit]:
         con, k, asked = self._connection, query.similarity_top_k, query.query_str
