@@ -1,6 +1,7 @@
 """A file knows its model by what it outputs, and refuses any other."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -296,6 +297,8 @@ def test_the_error_for_another_model_says_how_to_change_it(path):
         con.insert("a", text="green tea", metadata={"n": 1})
     with pytest.raises(ProgrammingError, match=r"new\.load\(old\.scan\(\)\)"):
         tachiomdb.connect(path, model=Other())
-    with tachiomdb.connect(path) as old, tachiomdb.connect(":memory:", model=Other()) as new:
-        new.load(old.scan())
+    manual = (Path(__file__).parents[1] / "docs" / "models.md").read_text("utf-8")
+    exec(manual.split("```python")[1].split("```")[0], recipe := {})
+    recipe["encode_again"](path, new_path := path.with_name("new.tdb"), Other())
+    with tachiomdb.connect(path) as old, tachiomdb.connect(new_path) as new:
         assert new.scan().fetchall() == old.scan().fetchall() and new.stats().dimension == 7
