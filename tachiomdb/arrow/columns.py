@@ -10,6 +10,7 @@ import pyarrow as pa
 
 # A note on a column in which null stands for a key that the document does not have.
 NULL_IS_ABSENT = {b"tachiomdb:null": b"absent"}
+ROW_NUMBERS = "__index_level_"  # how pandas begins the name of a column for its index
 
 _MOST_FIELDS = 256  # of a struct
 _DECIMAL_DIGITS = 38
@@ -39,6 +40,11 @@ NULL, JSON = Kind("null"), Kind("json")  # the second is for whatever no other k
 _KINDS = {kind: Kind(name) for kind, name in (_PLAIN | {date: "date"}).items()}
 
 
+def is_name(key: str) -> bool:
+    """Arrow's C interface would cut it at a NUL."""
+    return "\0" not in key
+
+
 def _decimal(whole_digits: int, places: int) -> Kind:
     fits = whole_digits + places <= _DECIMAL_DIGITS
     return Kind("decimal", (whole_digits, places)) if fits else JSON
@@ -50,7 +56,7 @@ def _list(item: Kind) -> Kind:
 
 def _struct(fields: Mapping[str, Kind]) -> Kind:
     fits = 0 < len(fields) <= _MOST_FIELDS and JSON not in fields.values()
-    return Kind("struct", fields) if fits else JSON
+    return Kind("struct", fields) if fits and all(map(is_name, fields)) else JSON
 
 
 def kind_of(value: Any) -> Kind:

@@ -2,13 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tachiomdb import tagged
-from tachiomdb.arrow.columns import JSON, NULL, NULL_IS_ABSENT, arrow_type, common_kind, kind_of
+from tachiomdb.arrow.columns import (
+    JSON,
+    NULL,
+    NULL_IS_ABSENT,
+    ROW_NUMBERS,
+    Kind,
+    arrow_type,
+    common_kind,
+    is_name,
+    kind_of,
+)
 from tachiomdb.errors import OperationalError
 from tachiomdb.types import Document, Hit
 
@@ -16,12 +25,6 @@ Row = Document | Hit
 
 _MOST_KEYS = 1024  # that get a column
 _BATCH_ROWS, _BATCH_BYTES = 4096, 1 << 24
-_ABSENT = object()
-
-
-def _json(values: Iterable[Any]) -> pa.Array:
-    texts = [None if value is _ABSENT else tagged.dumps(value) for value in values]
-    return pa.array(texts, arrow_type(JSON))
 
 
 def _lists(cells: Sequence[np.ndarray | None], kind: pa.DataType) -> pa.Array:
@@ -37,61 +40,85 @@ def _lists(cells: Sequence[np.ndarray | None], kind: pa.DataType) -> pa.Array:
     return pa.LargeListArray.from_arrays(starts, values, kind, mask=missing)
 
 
+class _Survey:
+    """The kinds of the ids and of each metadata key, in some rows."""
+
+    def __init__(self, reserved: set[str]) -> None:
+        self._reserved = reserved
+        self.id, self.kinds = NULL, dict[str, Kind]()
+        self.has_others = False  # keys that can get no column
+        self.with_none = set[str]()
+
+    def add(self, row: Row) -> None:
+        self.id, kinds = common_kind(self.id, kind_of(row.id)), self.kinds
+        for key, value in (row.metadata or {}).items():
+            if key not in kinds and (len(kinds) == _MOST_KEYS or not self._may_name_a_column(key)):
+                self.has_others = True
+                continue
+            kinds[key] = common_kind(kinds.get(key, NULL), kind_of(value))
+            if value is None:
+                self.with_none.add(key)
+
+    def _may_name_a_column(self, key: str) -> bool:
+        return (
+            key.lower() not in self._reserved and is_name(key) and not key.startswith(ROW_NUMBERS)
+        )
+
+    def findings(self) -> object:
+        return self.id, self.kinds.copy(), self.has_others, len(self.with_none)
+
+
 class _Layout:
-    """The columns that some rows need. Keys that get none of their own stay in `metadata`."""
+    """The columns that some rows need. Entries that fit none of them stay in `metadata`.
+
+    That column is known by its name, and so is still read as JSON after another library has had it.
+    """
 
     def __init__(self, rows: Iterable[Row], fields: dict[str, pa.DataType]) -> None:
         """`fields` are those of the rows to write, apart from `id` and `metadata`."""
-        self._fields, self._has_rest = fields, False
-        self._reserved = {*Document._fields, *fields}
-        self._kinds = {"id": NULL}
+        self._survey = survey = _Survey({*Document._fields, *fields})
         count, counts = 0, Counter[str]()
         for row in rows:
-            self._widen(row)
-            counts.update(key for key in row.metadata or () if key in self._kinds)
+            survey.add(row)
+            counts.update(survey.kinds.keys() & (row.metadata or ()))
             count += 1
-        schema = [
-            pa.field("id", arrow_type(self._kinds["id"])),
-            *map(pa.field, fields, fields.values()),
-        ]
-        for key, kind in list(self._kinds.items())[1:]:
-            note = NULL_IS_ABSENT if counts[key] < count else None
+        self._keys = {key: kind for key, kind in survey.kinds.items() if kind != JSON}
+        self._sparse = {key for key in self._keys if counts[key] < count}
+        schema = [pa.field(name, kind) for name, kind in fields.items()]
+        for key, kind in self._keys.items():
+            note = NULL_IS_ABSENT if key in self._sparse else None
             schema.append(pa.field(key, arrow_type(kind), metadata=note))
-        rest = [pa.field("metadata", arrow_type(JSON))] if self._has_rest else []
-        self.schema = pa.schema(schema + rest)
+        if survey.has_others or self._keys != survey.kinds or self._sparse & survey.with_none:
+            schema.append(pa.field("metadata", arrow_type(JSON)))
+        self.schema = pa.schema([pa.field("id", arrow_type(survey.id)), *schema])
 
-    def _widen(self, row: Row) -> None:
-        kinds = self._kinds
-        kinds["id"] = common_kind(kinds["id"], kind_of(row.id))
-        for key, value in (row.metadata or {}).items():
-            if key.lower() in self._reserved or (key not in kinds and len(kinds) > _MOST_KEYS):
-                self._has_rest = True
-            else:
-                kinds[key] = common_kind(kinds.get(key, NULL), kind_of(value))
-
-    def _rest(self, row: Row) -> Any:
-        entries = (row.metadata or {}).items()
-        return {k: value for k, value in entries if k == "id" or k not in self._kinds} or _ABSENT
+    def _rest(self, row: Row) -> str | None:
+        rest = {
+            key: value
+            for key, value in (row.metadata or {}).items()
+            if key not in self._keys or (value is None and key in self._sparse)
+        }
+        return tagged.dumps(rest) if rest else None
 
     def _column(self, rows: Sequence[Row], field: pa.Field) -> pa.Array:
         name = field.name
         if name in ("vectors", "token_ids"):
             return _lists([getattr(row, name) for row in rows], field.type)
-        if name == "metadata":
-            return _json(map(self._rest, rows))
-        if name == "id" or name in self._fields:
-            values = [getattr(row, name) for row in rows]
+        if name in self._keys:
+            values = [(row.metadata or {}).get(name) for row in rows]
+        elif name == "metadata":
+            values = list(map(self._rest, rows))
+        elif name == "id" and self._survey.id == JSON:
+            values = [tagged.dumps(row.id) for row in rows]
         else:
-            values = [(row.metadata or {}).get(name, _ABSENT) for row in rows]
-        if self._kinds.get(name) == JSON:
-            return _json(values)
-        return pa.array([None if value is _ABSENT else value for value in values], field.type)
+            values = [getattr(row, name) for row in rows]
+        return pa.array(values, field.type)
 
     def batch(self, rows: Sequence[Row]) -> pa.RecordBatch:
-        before = self._kinds.copy(), self._has_rest
+        before = self._survey.findings()
         for row in rows:
-            self._widen(row)
-        if before != (self._kinds, self._has_rest):
+            self._survey.add(row)
+        if before != self._survey.findings():
             raise OperationalError(
                 "the metadata changed while it was read, and no longer fits the table's columns: "
                 "scan inside `with con.snapshot():`"
@@ -99,11 +126,18 @@ class _Layout:
         return pa.record_batch([self._column(rows, field) for field in self.schema], self.schema)
 
 
+def _size_of(row: Row) -> int:
+    """About its bytes."""
+    values = row.text, *(row.metadata or {}).values()
+    sizes = (len(value) for value in values if isinstance(value, str | bytes | list | dict))
+    return sum(sizes) + getattr(getattr(row, "vectors", None), "nbytes", 0)
+
+
 def _in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += len(row.text or "") + getattr(getattr(row, "vectors", None), "nbytes", 0)
+        size += _size_of(row)
         if size >= _BATCH_BYTES or len(batch) == _BATCH_ROWS:
             yield batch
             batch, size = [], 0
