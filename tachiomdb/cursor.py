@@ -1,5 +1,6 @@
 """The cursor: runs a search or a scan, and hands out its rows as PEP 249 does."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -61,6 +62,18 @@ class Scan:
             if (document := self._ahead.pop()) is not None:
                 return document
         raise StopIteration
+
+
+def _on_thread(thread: int, documents: Iterator[Document]) -> Iterator[Document]:
+    """Some of Arrow's writers read on threads of their own, which would see another state."""
+    while threading.get_ident() == thread:
+        if (document := next(documents, None)) is None:
+            return
+        yield document
+    raise ProgrammingError(
+        "a stream of a snapshot or transaction must be read on its thread: "
+        "use to_arrow(), or write the batches in a loop"
+    )
 
 
 class Cursor:
@@ -169,7 +182,10 @@ class Cursor:
         if not isinstance(rows, Scan):
             return reader_of(hits := list(rows), hits, self.description == _HIT_COLUMNS, None)
         dimension = self.connection.stats().dimension if vectors else None
-        return reader_of(rows.rest(vectors=False), rows.rest(vectors), False, dimension)
+        documents: Iterator[Document] = rows.rest(vectors)
+        if self._collection.transactions.in_session:
+            documents = _on_thread(threading.get_ident(), documents)
+        return reader_of(rows.rest(vectors=False), documents, False, dimension)
 
     def to_arrow(self, *, vectors: bool = True) -> "pyarrow.Table":
         """All of `to_arrow_reader` as one table."""

@@ -74,6 +74,11 @@ class Transactions:
         return isinstance(self._session(), OpenTransaction)
 
     @property
+    def in_session(self) -> bool:
+        """Whether the caller has a transaction or a snapshot open."""
+        return self._session() is not None
+
+    @property
     def may_write(self) -> bool:
         return not self._readonly and self.database.environment.writable
 
