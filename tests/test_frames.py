@@ -2,6 +2,7 @@
 
 import tracemalloc
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from test_sharded import Direct
 
 import tachiomdb
-from tachiomdb import DataError, Document, OperationalError
+from tachiomdb import DataError, Document, OperationalError, ProgrammingError
 
 pa, pd, pl, datasets = map(pytest.importorskip, ["pyarrow", "pandas", "polars", "datasets"])
 pq = pytest.importorskip("pyarrow.parquet")
@@ -68,6 +69,15 @@ FORMS = {
         as_arrow(d), pd.read_parquet, dtype_backend="pyarrow"
     ),
     "saved index": lambda d: pa.Table.from_pandas(as_arrow(d).to_pandas(), preserve_index=True),
+    "polars objects": lambda d: pl.from_arrow(as_arrow(d)).with_columns(
+        pl.Series("vectors", [own.vectors for own in d], pl.Object)
+    ),
+    "transformed dataset": lambda d: datasets.Dataset.from_dict({"n": range(20)}).with_transform(
+        lambda batch: as_arrow([d[n] for n in batch["n"]]).to_pydict()
+    ),
+    "narrowed dataset": lambda d: datasets.Dataset(
+        as_arrow(d).append_column("no", [[0] * 20])
+    ).with_format(None, columns=as_arrow(d).column_names),
     "polars": lambda d: pl.from_arrow(as_arrow(d)),
     "dataset": lambda d: datasets.Dataset(as_arrow(d)),
     "reordered dataset": lambda d: datasets.Dataset(as_arrow(d[::-1])).select(range(19, -1, -1)),
@@ -131,7 +141,9 @@ SCALARS = st.one_of(
     st.datetimes(datetime(1, 1, 2), timezones=st.sampled_from([None, UTC])),
     st.decimals(allow_nan=False, places=2) | st.just(Decimal("1e3")),
 )
-KEYS = st.sampled_from(["a", "b", "id", "Text", "vectors", "metadata", "$date", ""])
+KEYS = st.sampled_from(
+    ["a", "b", "id", "Text", "vectors", "metadata", "$date", "", "\0", "__index_level_0__"]
+)
 VALUES = st.recursive(
     SCALARS,
     lambda inner: st.lists(inner, max_size=2) | st.tuples(inner) | st.dictionaries(KEYS, inner),
@@ -140,7 +152,7 @@ VALUES = st.recursive(
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
-@given(st.lists(st.dictionaries(KEYS, VALUES.filter(lambda v: v is not None)), max_size=3))
+@given(st.lists(st.dictionaries(KEYS, VALUES), max_size=3))
 def test_any_metadata_comes_back(each):
     with tachiomdb.connect(":memory:", maintenance="manual") as con:
         con.insert_many(
@@ -172,7 +184,7 @@ def test_text_in_a_table_is_encoded(words):
         (lambda: pa.table([[1], [2]], ["id", "id"]), "two columns named 'id'"),
         (lambda: pd.DataFrame([[1, 2]], columns=["id", "id"]), "two columns named 'id'"),
         (lambda: {"id": 1, "vectors": ONE}, "put a single document in a list"),
-        (lambda: {"id": [1, 2], "vectors": [ONE]}, "columns of one length"),
+        (lambda: {"id": [1, 2], "vectors": [ONE]}, "lists of one length"),
         (lambda: {"train": pa.table({"id": [1]})}, r"pick one of \['train'\]"),
         (lambda: [{"id": 1, "vectors": ONE, "metadata": {"a": 1}, "a": 2}], "also a column"),
         (lambda: [{"id": 1, "vectors": ONE, "metadata": "a"}], "not JSON"),
@@ -184,6 +196,7 @@ def test_text_in_a_table_is_encoded(words):
         (lambda: pa.table({"id": [1], "vectors": [[[]]]}), "document 1"),
         (lambda: pa.table({"id": [1], "vectors": ONE}), r"not \[tokens, dim\]"),
         (lambda: pa.chunked_array([[1]]), "cannot read the ChunkedArray as a table"),
+        (lambda: pd.DataFrame({"id": [1], "text": ["a"]}).to_dict(), "lists of one length"),
         (lambda: "table.parquet", "or a table, not a str"),
     ],
 )
@@ -218,3 +231,20 @@ def test_metadata_that_changes_under_a_stream_is_reported(con):
     con.update(1, metadata={"a": 1.5})
     with pytest.raises(OperationalError, match="changed while it was read"):
         reader.read_all()
+
+
+def test_values_of_mixed_types_come_back_through_other_libraries(con):
+    each = [{"a": "x", "b": {"c": 1}}, {"a": 1, "b": {"d": (1,)}}]
+    con.insert_many(Document(n, ONE, metadata=own) for n, own in enumerate(each))
+    table = con.scan().to_arrow()
+    for back in (through_parquet(table, pd.read_parquet), pl.from_arrow(table)):
+        assert [document[4] for document in stored(back)] == each
+    assert con.count({"a": {"$in": pd.Series(["x", "y"], dtype="category")}}) == 1
+
+
+def test_a_snapshots_stream_is_not_read_on_another_thread(con):
+    con.insert(1, ONE)
+    with con.snapshot(), ThreadPoolExecutor() as pool:
+        assert con.scan().to_arrow().num_rows == 1
+        with pytest.raises(ProgrammingError, match="on its thread"):
+            pool.submit(con.scan().to_arrow_reader().read_all).result()

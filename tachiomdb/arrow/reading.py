@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from tachiomdb import tagged
-from tachiomdb.arrow.columns import NULL_IS_ABSENT
+from tachiomdb.arrow.columns import NULL_IS_ABSENT, ROW_NUMBERS
 from tachiomdb.errors import DataError
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 1 << 22
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
 
 
@@ -31,8 +31,8 @@ def _block(column: pa.Array) -> np.ndarray | None:
 
 def _arrays(column: pa.Array) -> list[Any]:
     """Cells that make no array are left as lists, so that their document's error says why."""
-    if isinstance(column.type, pa.FixedShapeTensorType) and not column.null_count:
-        return list(column.to_numpy_ndarray())
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        return [cell.to_numpy() if cell.is_valid else None for cell in column]
     column = getattr(column, "storage", column)  # of an extension type, such as Array2D
     if not isinstance(column.type, _LISTS) or (items := _block(column.flatten())) is None:
         return column.to_pylist()
@@ -62,7 +62,7 @@ def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     cells = zip(*map(cells_of, batch.columns, names), strict=True)
     rows = [dict(zip(names, row, strict=True)) for row in cells]
     for field, column in zip(batch.schema, batch.columns, strict=True):
-        is_row_number = field.name.startswith("__index_level_")  # as pandas saves its index
+        is_row_number = field.name.startswith(ROW_NUMBERS)
         if is_row_number or NULL_IS_ABSENT.items() <= (field.metadata or {}).items():
             for row, is_null in zip(rows, column.is_null().to_pylist(), strict=True):
                 if is_row_number or is_null:
@@ -77,7 +77,8 @@ def rows_of(table: Any) -> Iterator[dict[str, Any]]:
         if twice := [n for n in reader.schema.names if reader.schema.get_field_index(n) < 0]:
             raise DataError(f"the table has two columns named {twice[0]!r}")
         for batch in reader:
-            for first in range(0, len(batch), _ROWS_AT_ONCE):
-                yield from _rows(batch.slice(first, _ROWS_AT_ONCE))
+            step = min(_BYTES_AT_ONCE * len(batch) // (batch.nbytes + 1) + 1, _ROWS_AT_ONCE)
+            for first in range(0, len(batch), step):
+                yield from _rows(batch.slice(first, step))
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"cannot read the {type(table).__name__} as a table: {error}") from error

@@ -90,7 +90,9 @@ class Encoding:
                 continue
             record = check_record(document)
             if not has_vectors:
-                if record.text is None or not self.available():
+                if record.text is None and self.available():
+                    raise DataError(f"document {record.id!r} has no vectors, and no 'text' either")
+                if not self.available():
                     check_document(document)  # raises the usual error for missing vectors
                 what = f"the text to encode of document {record.id!r}"
                 size += len(check_string(str(record.text), what, MAX_ENCODED_TEXT))

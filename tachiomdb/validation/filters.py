@@ -60,6 +60,7 @@ class _Parser:
         if operator in ("$eq", "$ne"):
             return [terms.equal_to(_term(operand, at))]
         if operator in ("$in", "$nin"):
+            operand = np.asarray(operand) if hasattr(operand, "__array__") else operand
             is_array = isinstance(operand, np.ndarray) and operand.ndim == 1
             if not (is_array or isinstance(operand, list | tuple | Set | range)):
                 raise DataError(f"{at} must be a list of values, not {show(operand)}")

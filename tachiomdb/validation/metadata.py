@@ -62,7 +62,7 @@ def plain_scalar(value: Any, what: str) -> Any:
     if isinstance(value, date):
         kind = datetime if isinstance(value, datetime) else date
         return kind.fromisoformat(value.isoformat())
-    raise DataError(f"{what} holds a {type(value).__name__}, which cannot be stored")
+    raise DataError(f"{what} holds a {type(value).__name__}, which cannot be stored: {show(value)}")
 
 
 def check_metadata(metadata: Any, document_id: Id) -> dict[str, Any] | None:
@@ -79,7 +79,9 @@ def check_metadata(metadata: Any, document_id: Id) -> dict[str, Any] | None:
 
     def plain(value: Any, depth: int) -> Any:
         nonlocal items, size
-        if isinstance(value, np.ndarray) and not value.ndim:
+        if isinstance(value, np.ma.MaskedArray) and value.size <= MAX_ITEMS:
+            value = value.tolist()  # with None for what is masked
+        elif isinstance(value, np.ndarray) and not value.ndim:
             value = value[()]
         if not isinstance(value, list | tuple | np.ndarray | Mapping):
             size += len(value) if isinstance(value, str | bytes) else 0

@@ -14,6 +14,7 @@ from tachiomdb.validation.metadata import is_missing
 from tachiomdb.validation.scalars import show
 
 _ROWS_AT_ONCE = 1024
+_DATASET_ROWS = 128  # fewer, since a shuffled dataset copies them
 _TAKEN_AS_GIVEN = {str, int, np.ndarray, type(None)}
 
 
@@ -47,9 +48,9 @@ def _joined(metadata: Any, others: dict[str, Any], document_id: Any) -> Any:
             raise DataError(f"{owner} is a str, but not JSON: {error}") from error
     if not isinstance(metadata, Mapping):  # refused later, unless it is JSON's null
         return (others or None) if metadata is None else metadata
-    if twice := others.keys() & metadata.keys():
-        raise DataError(f"{owner} has the key {twice.pop()!r}, which is also a column")
-    return {**metadata, **others}
+    if twice := [key for key in metadata if others.get(key) is not None]:
+        raise DataError(f"{owner} has the key {twice[0]!r}, which is also a column")
+    return {**others, **metadata}
 
 
 def _document_of(row: Mapping[str, Any]) -> Document:
@@ -83,10 +84,12 @@ def _pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise DataError(f"the table has two columns named {twice!r}")
-    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    levels = {name: at for at, name in enumerate(frame.index.names) if name not in (None, *frame)}
     for first in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.iloc[first : first + _ROWS_AT_ONCE]
-        columns = {name: _pandas_cells(part.index.get_level_values(name)) for name in levels}
+        columns = {
+            name: _pandas_cells(part.index.get_level_values(at)) for name, at in levels.items()
+        }
         yield from _zipped(columns | {name: _pandas_cells(cells) for name, cells in part.items()})
 
 
@@ -97,23 +100,48 @@ def _zipped(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 def _column_rows(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     if columns and all(map(_is_table, columns.values())) and "id" not in columns:
         raise DataError(f"expected one table, but there are several: pick one of {list(columns)}")
-    listed = (c for c in columns.values() if isinstance(c, Sized) and not isinstance(c, str))
-    lengths = list(map(len, listed))
+    listed = (c for c in columns.values() if np.iterable(c) and not isinstance(c, str | Mapping))
+    lengths = [len(column) for column in listed if isinstance(column, Sized)]
     if len(lengths) < len(columns) or len(set(lengths)) != 1:
-        raise DataError("a dict must hold columns of one length: put a single document in a list")
+        raise DataError(
+            "a dict must hold lists of one length, its columns: put a single document in a list"
+        )
     return _zipped(columns)
+
+
+def _arrow_rows(table: Any) -> Iterator[dict[str, Any]]:
+    from tachiomdb import arrow
+
+    return arrow.rows_of(table)
+
+
+def _polars_rows(frame: Any) -> Iterator[dict[str, Any]]:
+    """A column of Python objects, such as UUIDs, would reach Arrow as their addresses."""
+    objects = [column for column in frame if column.dtype.is_object()]
+    rows = _arrow_rows(frame.with_columns(**{column.name: None for column in objects}))
+    for number, row in enumerate(rows):
+        yield row | {column.name: column[number] for column in objects}
+
+
+def _dataset_rows(dataset: Any) -> Iterator[dict[str, Any]]:
+    shown = getattr(dataset, "format", {})
+    if shown.get("type") == "custom":  # a transform, which Arrow's format would replace
+        yield from dataset
+        return
+    chosen = {} if shown.get("output_all_columns", True) else {"columns": shown["columns"]}
+    for batch in dataset.with_format("arrow", **chosen).iter(batch_size=_DATASET_ROWS):
+        yield from _arrow_rows(batch)
 
 
 def _table_rows(table: Any) -> Iterator[dict[str, Any]]:
     if _is_a(table, "pandas", "DataFrame"):
         yield from _pandas_rows(table)
+    elif _is_a(table, "polars", "DataFrame"):
+        yield from _polars_rows(table)
     elif hasattr(table, "__arrow_c_stream__"):
-        from tachiomdb import arrow
-
-        yield from arrow.rows_of(table)
+        yield from _arrow_rows(table)
     else:
-        for batch in table.with_format("arrow").iter(batch_size=_ROWS_AT_ONCE):
-            yield from _table_rows(batch)
+        yield from _dataset_rows(table)
 
 
 def each_document(given: Documents) -> Iterator[Document]:
@@ -125,6 +153,7 @@ def each_document(given: Documents) -> Iterator[Document]:
     elif isinstance(given, Document | str) or not isinstance(given, Iterable):
         raise DataError(
             f"expected an iterable of Documents or dicts, or a table, not a {type(given).__name__}"
+            ": put a single document in a list, and read a file or collect a lazy frame first"
         )
     for item in given:
         if isinstance(item, Document):
