@@ -134,4 +134,7 @@ def test_it_ranks_and_filters_as_llama_indexs_own_store_does(path):
     nested = [vector_stores.MetadataFilters(filters=[own_key]), each[2]]
     filters = vector_stores.MetadataFilters(filters=nested, condition="or")
     assert sorted(sources(ours, filters=filters)) == ["0", "2", "3"]
+    later = {"where": {"year": {"$gt": 1990}}}
+    assert sorted(sources(ours, filters=filters, vector_store_kwargs=later)) == ["2", "3"]
+    assert sources(ours, doc_ids=["1"], vector_store_kwargs={"ids": []}) == ""
     ours.vector_store.close()

@@ -34,7 +34,9 @@ def store_nodes(con: Connection, nodes: Sequence[BaseNode], are_embedded: bool) 
 
 def node_of(found: Hit | Document) -> BaseNode:
     if found.metadata and "_node_content" in found.metadata:
-        return metadata_dict_to_node(found.metadata, found.text)
+        node = metadata_dict_to_node(found.metadata, found.text)
+        node.id_ = str(found.id)  # it may have been renamed
+        return node
     return TextNode(
         id_=str(found.id),
         text=found.text or "",

@@ -70,8 +70,8 @@ class TachiomVectorStore(BasePydanticVectorStore):
         """Save a copy beside the index's other files, unless the store was given its own path."""
         target = Path(persist_path).with_suffix(".tdb").resolve()
         if self._is_persisted and target != self._path:
-            if fs is not None:
-                raise DataError("the store can be persisted only to a local folder: pass no fs")
+            if fs is not None and "file" not in fs.protocol:
+                raise DataError("the store can be persisted only to a local folder")
             target.parent.mkdir(parents=True, exist_ok=True)
             self._connection.backup(target, overwrite=True)
 
@@ -120,13 +120,22 @@ class TachiomVectorStore(BasePydanticVectorStore):
     def clear(self) -> None:
         self._connection.clear()
 
+    def _narrowed(self, query: VectorStoreQuery, options: dict[str, Any]) -> dict[str, Any]:
+        """The options of `search`, with all of the query's restrictions as well as their own."""
+        con, own_ids = self._connection, options.get("ids")
+        filters = [options.get("where"), where_of(con, query.filters)]
+        where = {"$and": given} if (given := list(filter(None, filters))) else None
+        allowed = [] if own_ids is None else [{found.id for found in con.scan(ids=own_ids)}]
+        # An index whose store keeps the texts lists no nodes, and means them all.
+        if query.node_ids:
+            allowed.append(set(ids_of_nodes(con, query.node_ids)))
+        if query.doc_ids:
+            allowed.append(set(ids_of_sources(con, query.doc_ids)))
+        return options | {"where": where, "ids": set.intersection(*allowed) if allowed else None}
+
     def _search(self, query: VectorStoreQuery, mode: str, options: dict[str, Any]) -> list[Hit]:
         con, k, asked = self._connection, query.similarity_top_k, query.query_str
-        # An index whose store keeps the texts lists no nodes, and means them all.
-        options = self._scope(query.node_ids or None, query.filters) | options
-        if query.doc_ids:
-            ids, sources = options["ids"], set(ids_of_sources(con, query.doc_ids))
-            options["ids"] = sources if ids is None else sources.intersection(ids)
+        options = self._narrowed(query, options)
         if mode != "semantic":
             options |= {"mode": mode, "keywords": query.query_str}
         if mode == "hybrid" and query.alpha is not None:
@@ -137,7 +146,8 @@ class TachiomVectorStore(BasePydanticVectorStore):
             return con.search(asked, k, **options).fetchall()
         relevance = options.pop("mmr_threshold", query.mmr_threshold)
         relevance = 0.5 if relevance is None else relevance
-        return varied_hits(con, asked, k, _MMR_CANDIDATES * k, relevance, **options)
+        candidates = int(k * options.pop("mmr_prefetch_factor", _MMR_CANDIDATES))
+        return varied_hits(con, asked, k, candidates, relevance, **options)
 
     def query(self, query: VectorStoreQuery, **options: Any) -> VectorStoreQueryResult:
         """The options, which a retriever has as `vector_store_kwargs`, are those of `search`."""
