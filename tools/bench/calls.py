@@ -73,6 +73,10 @@ def single_calls(con: Connection, path: Path, count: int) -> Calls:
             con.insert_many([next(new)])
             con.delete(next(old))
 
+    def collection() -> None:
+        con.collection("brief")
+        con.drop_collection("brief")
+
     def snapshot() -> None:
         with con.snapshot():
             con.get(3)
@@ -110,7 +114,7 @@ def single_calls(con: Connection, path: Path, count: int) -> Calls:
     yield "delete", lambda: con.delete(next(old))
     yield "delete, filtered", lambda: con.delete(where={"n": next(old)})
     yield "transaction", transaction
-    yield "collection, drop_collection", lambda: (con.collection("c"), con.drop_collection("c"))
+    yield "collection, drop_collection", collection
     yield "connect, close", lambda: tachiomdb.connect(path).close()
 
 
