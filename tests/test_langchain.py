@@ -113,5 +113,11 @@ def test_varied_hits_of_many_tokens_leave_out_a_near_copy():
     assert {found[0].id} < {"a", "b"} and found[1].id == "c"
     query = store.connection.encode_query("zebra")
     assert store.similarity_search_by_vector(query, 1)[0].id == "d"
+    assert (
+        len(store.similarity_search_with_score_by_vector(query, score_threshold=0.9, fetch_k=9))
+        == 1
+    )
+    with pytest.raises(DataError, match="does not know 'where_document'"):
+        store.delete(where={"$text": "tea"}, where_document={"$contains": "walrus"})
     assert store.delete(["c", "d"], where={"$text": "zebra"}) and len(store.connection) == 3
     store.close()

@@ -8,10 +8,11 @@ from tachiomdb import Connection, DataError, Hit
 from tachiomdb.types import ArrayLike
 
 
-def as_tokens(embedding: ArrayLike) -> np.ndarray:
+def as_tokens(embedding: ArrayLike) -> ArrayLike:
     """An embedding [dim] as one token of length 1, whose MaxSim is its cosine. Others are kept."""
-    given = np.asarray(embedding)
-    return given[None] / (np.linalg.norm(given) or 1) if given.ndim == 1 else given
+    if not len(embedding) or np.iterable(embedding[0]):
+        return embedding
+    return np.asarray(embedding)[None] / (np.linalg.norm(embedding) or 1)
 
 
 def varied_hits(
@@ -27,7 +28,8 @@ def varied_hits(
     with con.snapshot():
         hits = con.search(query, max(k, candidates), **options).fetchall()
         vectors = {d.id: d.vectors for d in con.scan(ids=[hit.id for hit in hits], vectors=True)}
-    chosen, left, likeness = hits[:1][:k], hits[1:], np.full(len(hits[1:]), -np.inf)
+    chosen, left = hits[: min(k, 1)], hits[1:]
+    likeness = np.full(len(left), -np.inf)  # to the most similar of the chosen
     while left and len(chosen) < k:
         last = vectors[chosen[-1].id].T
         likeness = np.maximum(likeness, [(vectors[h.id] @ last).max(axis=1).mean() for h in left])

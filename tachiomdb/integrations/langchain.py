@@ -1,5 +1,6 @@
 """A LangChain vector store."""
 
+import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -82,6 +83,7 @@ class TachiomVectorStore(VectorStore):
         ids: list[str] | None = None,
         **options: Any,
     ) -> Self:
+        options.pop("batch_size", None)
         store = cls(embedding=embedding, **options)
         store.add_texts(texts, metadatas, ids=ids)
         return store
@@ -104,13 +106,19 @@ class TachiomVectorStore(VectorStore):
     ) -> list[str]:
         texts = list(texts)
         names = [str(uuid.uuid4()) if n is None else n for n in ids or [None] * len(texts)]
-        rows = zip(map(self._stored_id, names), texts, metadatas or [{}] * len(texts), strict=True)
+        metadatas = metadatas or [{}] * len(texts)
+        if not len(names) == len(texts) == len(metadatas):
+            raise DataError("the texts, ids and metadatas differ in number")
+        rows = zip(map(self._stored_id, names), texts, metadatas, strict=True)
         self.connection.upsert_many(tachiomdb.Document(n, text=t, metadata=m) for n, t, m in rows)
         return names
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
         """By ids, a `filter` (which some stores call `where`), or both."""
         stored = list(map(self._stored_id, ids)) if isinstance(ids, list | tuple) else ids
+        unknown = kwargs.keys() - {"filter", "where"}
+        if unknown and (ids is None or "where_document" in unknown):  # it may be a condition
+            raise DataError(f"delete does not know {min(unknown)!r}: use ids or filter")
         scope = self._scope(kwargs.get("filter"), {"ids": stored, "where": kwargs.get("where")})
         self.connection.delete(**scope)
         return True
@@ -131,11 +139,23 @@ class TachiomVectorStore(VectorStore):
         return options | {"where": {"$and": [where, filter]} if where else filter}
 
     def similarity_search_with_score(
-        self, query: ArrayLike, k: int = 4, filter: Filter = None, **options: Any
+        self,
+        query: ArrayLike,
+        k: int = 4,
+        filter: Filter = None,
+        score_threshold: float | None = None,
+        fetch_k: int | None = None,  # ignored, as a filter applies before the top k is cut
+        **options: Any,
     ) -> list[tuple[Document, float]]:
         """With each hit's score per query token. The options are those of `search`."""
         hits = self.connection.search(query, k, **self._scope(filter, options))
-        return [(_document(hit), hit.mean_score) for hit in hits]
+        least = -math.inf if score_threshold is None else score_threshold
+        return [(_document(hit), hit.mean_score) for hit in hits if hit.mean_score >= least]
+
+    def similarity_search_with_score_by_vector(
+        self, embedding: ArrayLike, k: int = 4, **options: Any
+    ) -> list[tuple[Document, float]]:
+        return self.similarity_search_with_score(as_tokens(embedding), k, **options)
 
     def similarity_search(self, query: ArrayLike, k: int = 4, **options: Any) -> list[Document]:
         return [document for document, _ in self.similarity_search_with_score(query, k, **options)]
