@@ -82,7 +82,7 @@ def test_bad_fields(con, fields, cause):
 @pytest.mark.parametrize("docs", [None, [("a", GOOD)], Document("a", GOOD), {"a": GOOD}])
 def test_things_that_are_not_documents(con, docs):
     for write in (con.insert_many, con.load):
-        with pytest.raises(DataError, match="Document|needs an .id."):
+        with pytest.raises(DataError, match=r"Document|needs an 'id'"):
             write(docs)
 
 
