@@ -124,7 +124,7 @@ def test_a_job_that_runs_twice_stores_each_row_once(cluster):
         assert len(con) == 20 and con.stats().due == ()
         found = con.get(5)
         assert (found.vectors.tolist(), *found[3:]) == ([[6] * 4] * 3, "ox w5", {"n": 5})
-    with pytest.raises(DataError, match="need an id column"):
+    with pytest.raises(DataError, match="needs an 'id'"):
         ray.data.from_items([{"text": "ox"}]).write_datasink(ShardSink("~/job"))
 
 
