@@ -1,7 +1,8 @@
 """Search one collection with tachiomdb and four peers, in turns and on one core.
 
 Install fast-plaid, lancedb, qdrant-edge-py and tachiom beside tachiomdb, in an environment of their
-own: the first pins its own torch. Each has its defaults, but for the reference's quick build.
+own: the first pins its own torch. Each has its defaults, but for the reference's quick build,
+and LanceDB's refine factor, without which its recall is about 0.7.
 """
 
 import os
@@ -16,6 +17,7 @@ import qdrant_edge as qdrant
 import tachiom
 import torch
 from fast_plaid.search import FastPlaid
+from lancedb.index import IvfPq
 from measuring import (
     K,
     Searcher,
@@ -61,10 +63,12 @@ def lance(folder: Path, documents: list[tachiomdb.Document] | None) -> Searcher:
         kind = pa.list_(pa.list_(pa.float32(), documents[0].vectors.shape[1]))
         vectors = pa.array([list(d.vectors.astype(np.float32)) for d in documents], kind)
         rows = pa.table({"id": range(len(documents)), "vector": vectors})
-        database.create_table("documents", rows).create_index(metric="cosine")
+        database.create_table("documents", rows).create_index("vector", config=IvfPq("cosine"))
     table = database.open_table("documents")
     return Searcher(
-        lambda query: table.search(query).select(["id", "_distance"]).limit(K).to_arrow(),
+        lambda query: (
+            table.search(query).select(["id", "_distance"]).limit(K).refine_factor(10).to_arrow()
+        ),
         lambda hits: hits["id"].to_pylist(),
     )
 
