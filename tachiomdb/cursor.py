@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -188,8 +189,10 @@ class Cursor:
         return reader_of(rows.rest(vectors=False), documents, False, dimension)
 
     def to_arrow(self, *, vectors: bool = True) -> "pyarrow.Table":
-        """All of `to_arrow_reader` as one table."""
-        return self.to_arrow_reader(vectors=vectors).read_all()
+        """All of `to_arrow_reader` as one table, from one state of the file."""
+        transactions = self._collection.transactions
+        with nullcontext() if transactions.in_session else transactions.snapshot():
+            return self.to_arrow_reader(vectors=vectors).read_all()
 
     def close(self) -> None:
         self._closed, self._rows = True, None

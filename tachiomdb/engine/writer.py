@@ -21,13 +21,7 @@ from tachiomdb.index.workers import Workers, available_cores
 from tachiomdb.storage import catalogue, records
 from tachiomdb.storage.copies import copy_address, drop_copies, read_value, write_value
 from tachiomdb.storage.fields import Entries, entries_of
-from tachiomdb.storage.manifest import (
-    Head,
-    LexiconInfo,
-    Manifest,
-    Replacement,
-    write_model,
-)
+from tachiomdb.storage.manifest import Head, LexiconInfo, Manifest, Replacement, write_model
 from tachiomdb.storage.parts import PartWriter
 from tachiomdb.storage.records import Record
 from tachiomdb.storage.transaction import Transaction
