@@ -2,11 +2,13 @@
 
 Install fast-plaid, lancedb, qdrant-edge-py and tachiom beside tachiomdb, in an environment of their
 own: the first pins its own torch. Each has its defaults, but for the reference's quick build,
-and LanceDB's refine factor, without which its recall is about 0.7.
+LanceDB's refine factor, without which its recall is about 0.7, and fast-plaid's number of full
+scores, whose default takes five times as long.
 """
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -51,8 +53,9 @@ def plaid(folder: Path, documents: list[tachiomdb.Document] | None) -> Searcher:
     index = FastPlaid(str(folder), device="cpu")
     if documents:
         index.create([torch.tensor(document.vectors) for document in documents])
+    search = partial(index.search, top_k=K, n_full_scores=256, show_progress=False)
     return Searcher(
-        lambda query: index.search(torch.tensor(query[None]), K, show_progress=False)[0],
+        lambda query: search(torch.tensor(query[None]))[0],
         lambda hits: [position for position, _ in hits],
     )
 
