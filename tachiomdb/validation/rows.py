@@ -1,21 +1,14 @@
 """Documents as users hold them: `Document`s, dicts, and the rows of tables."""
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tachiomdb import tagged
 from tachiomdb.errors import DataError
 from tachiomdb.types import Document, Documents
-from tachiomdb.validation.metadata import is_missing
 from tachiomdb.validation.scalars import show
-
-_ROWS_AT_ONCE = 1024
-_DATASET_ROWS = 128  # fewer, since a shuffled dataset copies them
-_TAKEN_AS_GIVEN = {str, int, np.ndarray, type(None)}
+from tachiomdb.validation.tables import column_rows, is_table, none_if_empty, table_rows
 
 
 @lru_cache(64)
@@ -30,13 +23,6 @@ def _field_columns(columns: tuple[Any, ...]) -> tuple[Any, ...]:
     if found[0] not in columns:
         raise DataError(f"a document needs an 'id', and this one has only {show(list(columns))}")
     return tuple(found)
-
-
-def _given(cell: Any) -> Any:
-    """pandas fills an empty cell of any type with NaN."""
-    if type(cell) in _TAKEN_AS_GIVEN:
-        return cell
-    return None if is_missing(cell) or (isinstance(cell, float) and cell != cell) else cell
 
 
 def _joined(metadata: Any, others: dict[str, Any], document_id: Any) -> Any:
@@ -55,101 +41,18 @@ def _joined(metadata: Any, others: dict[str, Any], document_id: Any) -> Any:
 
 def _document_of(row: Mapping[str, Any]) -> Document:
     """What a `Document` has no field for joins the metadata."""
-    others = dict(row)
-    *cells, metadata = [_given(others.pop(name, None)) for name in _field_columns(tuple(others))]
+    others, columns = dict(row), _field_columns(tuple(row))
+    *cells, metadata = [none_if_empty(others.pop(name, None)) for name in columns]
     metadata = (others or None) if metadata is None else _joined(metadata, others, cells[0])
     return Document._make([*cells, metadata])
-
-
-def _is_a(value: object, module: str, *classes: str) -> bool:
-    """Without importing the module: if nobody has, the value cannot be from it."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), c, ()) for c in classes))
-
-
-def _is_table(value: object) -> bool:
-    is_dataset = _is_a(value, "datasets", "Dataset", "IterableDataset")
-    return is_dataset or hasattr(value, "__arrow_c_stream__")
-
-
-def _pandas_cells(column: Any) -> list[Any]:
-    if hasattr(column.dtype, "pyarrow_dtype"):
-        from tachiomdb import arrow
-
-        return arrow.cells_of(column, str(column.name))
-    return list(map(_given, column.tolist()))
-
-
-def _pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
-    """Not through Arrow, which would copy the whole frame, and refuses a matrix in a cell."""
-    if frame.columns.has_duplicates:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise DataError(f"the table has two columns named {twice!r}")
-    levels = {name: at for at, name in enumerate(frame.index.names) if name not in (None, *frame)}
-    for first in range(0, len(frame), _ROWS_AT_ONCE):
-        part = frame.iloc[first : first + _ROWS_AT_ONCE]
-        columns = {
-            name: _pandas_cells(part.index.get_level_values(at)) for name, at in levels.items()
-        }
-        yield from _zipped(columns | {name: _pandas_cells(cells) for name, cells in part.items()})
-
-
-def _zipped(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-
-
-def _column_rows(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    if columns and all(map(_is_table, columns.values())) and "id" not in columns:
-        raise DataError(f"expected one table, but there are several: pick one of {list(columns)}")
-    listed = (c for c in columns.values() if np.iterable(c) and not isinstance(c, str | Mapping))
-    lengths = [len(column) for column in listed if isinstance(column, Sized)]
-    if len(lengths) < len(columns) or len(set(lengths)) != 1:
-        raise DataError(
-            "a dict must hold lists of one length, its columns: put a single document in a list"
-        )
-    return _zipped(columns)
-
-
-def _arrow_rows(table: Any) -> Iterator[dict[str, Any]]:
-    from tachiomdb import arrow
-
-    return arrow.rows_of(table)
-
-
-def _polars_rows(frame: Any) -> Iterator[dict[str, Any]]:
-    """A column of Python objects, such as UUIDs, would reach Arrow as their addresses."""
-    objects = [column for column in frame if column.dtype.is_object()]
-    rows = _arrow_rows(frame.with_columns(**{column.name: None for column in objects}))
-    for number, row in enumerate(rows):
-        yield row | {column.name: column[number] for column in objects}
-
-
-def _dataset_rows(dataset: Any) -> Iterator[dict[str, Any]]:
-    shown = getattr(dataset, "format", {})
-    if shown.get("type") == "custom":  # a transform, which Arrow's format would replace
-        yield from dataset
-        return
-    chosen = {} if shown.get("output_all_columns", True) else {"columns": shown["columns"]}
-    for batch in dataset.with_format("arrow", **chosen).iter(batch_size=_DATASET_ROWS):
-        yield from _arrow_rows(batch)
-
-
-def _table_rows(table: Any) -> Iterator[dict[str, Any]]:
-    if _is_a(table, "pandas", "DataFrame"):
-        yield from _pandas_rows(table)
-    elif _is_a(table, "polars", "DataFrame"):
-        yield from _polars_rows(table)
-    elif hasattr(table, "__arrow_c_stream__"):
-        yield from _arrow_rows(table)
-    else:
-        yield from _dataset_rows(table)
 
 
 def each_document(given: Documents) -> Iterator[Document]:
     """They are not checked yet. Tables are read a few rows at a time."""
     if isinstance(given, Mapping):
-        given = _column_rows(given)
-    elif _is_table(given) and not _is_a(given, "pandas", "Series"):
-        given = _table_rows(given)
+        given = column_rows(given)
+    elif is_table(given):
+        given = table_rows(given)
     elif isinstance(given, Document | str) or not isinstance(given, Iterable):
         raise DataError(
             f"expected an iterable of Documents or dicts, or a table, not a {type(given).__name__}"
@@ -160,15 +63,15 @@ def each_document(given: Documents) -> Iterator[Document]:
             yield item
         elif isinstance(item, Mapping):
             yield _document_of(item)
-        elif _is_table(item):
-            yield from map(_document_of, _table_rows(item))
+        elif is_table(item):
+            yield from map(_document_of, table_rows(item))
         else:
             raise DataError(f"expected a tachiomdb.Document or a dict, not a {type(item).__name__}")
 
 
 def count_of(given: Documents) -> int | None:
     """How many documents `each_document` will give, if that is known."""
-    holds_tables = isinstance(given, list | tuple) and any(map(_is_table, given[:1]))
+    holds_tables = isinstance(given, list | tuple) and any(map(is_table, given[:1]))
     if holds_tables or isinstance(given, Mapping):
         return None
     return len(given) if isinstance(given, Sized) else None
