@@ -78,10 +78,11 @@ def _arrow_rows(table: Any) -> Iterator[dict[str, Any]]:
 
 def _polars_rows(frame: Any) -> Iterator[dict[str, Any]]:
     """A column of Python objects, such as UUIDs, would reach Arrow as their addresses."""
-    objects = [column for column in frame if column.dtype.is_object()]
-    rows = _arrow_rows(frame.with_columns(**{column.name: None for column in objects}))
-    for number, row in enumerate(rows):
-        yield row | {column.name: column[number] for column in objects}
+    for part in frame.iter_slices(_ROWS_AT_ONCE):  # the whole might be copied into one chunk
+        objects = [column for column in part if column.dtype.is_object()]
+        rows = _arrow_rows(part.with_columns(**{column.name: None for column in objects}))
+        for number, row in enumerate(rows):
+            yield row | {column.name: column[number] for column in objects}
 
 
 def _dataset_rows(dataset: Any) -> Iterator[dict[str, Any]]:
