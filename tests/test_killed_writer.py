@@ -66,4 +66,8 @@ def test_every_acknowledged_commit_survives_a_kill(path, language, small_limits)
             assert con.search(language.query()).rowcount == 10
     with tachiomdb.connect(path) as con:
         con.maintain()
+        survivors = as_truth(map(document, range(stored)))
+        assert recall(con, language, survivors, served_by="either") >= 0.97
+        # The kills decide how many there are, and searches of so few may score them all.
+        stored += con.load(map(document, range(stored, 1200)))
         assert recall(con, language, as_truth(map(document, range(stored)))) >= 0.97
