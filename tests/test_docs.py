@@ -40,7 +40,8 @@ def test_the_python_blocks_run(beside_the_manual, page):
 def test_the_python_blocks_of_the_adapters_run(beside_the_manual, package):
     pytest.importorskip(package)
     adapter = f"integrations.{package.removesuffix('_core')}"
-    assert run_blocks("docs/integrations.md", lambda block: adapter in block) >= 1
+    blocks = 2 if package == "llama_index" else 1  # its store, and its retriever
+    assert run_blocks("docs/integrations.md", lambda block: adapter in block) == blocks
 
 
 @pytest.mark.parametrize("page", PAGES, ids=str)
